@@ -1,0 +1,44 @@
+"""A lock file for Hugging Face kernels.
+
+The names in `__all__` are the whole public API. They load on first use, because
+this module can run at interpreter start.
+"""
+
+import os
+
+__version__ = "0.1.0"
+__all__ = ["Finding", "KernelLockError", "LoadedKernel", "activate", "diagnose", "loaded", "sync"]
+
+TYPE_CHECKING = False  # Importing `typing` would slow every interpreter start.
+if TYPE_CHECKING:
+    from kernel_lock.api import diagnose, sync
+    from kernel_lock.errors import KernelLockError
+    from kernel_lock.findings import Finding
+    from kernel_lock.runtime.activation import activate
+    from kernel_lock.runtime.loads import LoadedKernel, loaded
+else:
+    _HOMES = {
+        "Finding": "findings",
+        "KernelLockError": "errors",
+        "LoadedKernel": "runtime.loads",
+        "activate": "runtime.activation",
+        "diagnose": "api",
+        "loaded": "runtime.loads",
+        "sync": "api",
+    }
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+
+    def __dir__():
+        return [*__all__, "__version__"]
+
+
+def _start() -> None:
+    """Entry point of `kernel_lock.pth` and `kernel_lock.start`."""
+    if location := os.environ.get("KERNEL_LOCK"):
+        from kernel_lock.runtime.activation import switch_on
+
+        switch_on(location)

@@ -1,0 +1,3 @@
+from kernel_lock.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""Running one of our scripts in a fresh Python, which may belong to another environment."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kernel_lock.errors import KernelLockError, file_errors
+
+_TIMEOUT_SECONDS = 300
+_MARK = "kernel-lock report: "
+_RUNNER = f"""
+import sys
+sys.path[:] = filter(None, sys.path)
+import json, runpy
+result = runpy.run_path(sys.argv[1])["report"](*json.loads(sys.argv[2]))
+print("\\n{_MARK}" + json.dumps(result))
+"""
+_HOOK_TEST = "import sys; sys.exit(0 if 'kernel_lock.runtime.activation' in sys.modules else 3)"
+
+
+class ScriptError(KernelLockError):
+    def __init__(self, purpose: str, reason: str) -> None:
+        super().__init__(f"cannot {purpose}: {reason}", "mend that environment, or name another with `--python`")
+        self.reason = reason
+
+
+def run_script(
+    name: str,
+    arguments: Sequence[object],
+    *,
+    purpose: str,
+    python: str | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> Any:
+    script = Path(__file__).with_name("scripts") / f"{name}.py"
+    variables = {"KERNEL_LOCK": "", "HF_HUB_OFFLINE": "1", **(environment or {})}
+    result = _run([python or sys.executable, "-c", _RUNNER, str(script), json.dumps(arguments)], variables)
+    if result.returncode < 0:
+        raise ScriptError(purpose, f"Python crashed ({signal.strsignal(-result.returncode)})")
+    if result.returncode or _MARK not in result.stdout:
+        raise ScriptError(purpose, _last_error(result.stderr) or f"exit status {result.returncode}")
+    return json.loads(result.stdout.rpartition(_MARK)[2].partition("\n")[0])
+
+
+def has_hook(python: Sequence[str]) -> bool:
+    """Whether this interpreter, with these options, switches the hook on as it starts."""
+    return _run([*python, "-c", _HOOK_TEST], {"KERNEL_LOCK": os.devnull}).returncode == 0
+
+
+def _run(command: list[str], variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+    with file_errors(f"run {command[0]}", "name a Python interpreter"):
+        try:
+            return subprocess.run(
+                command,
+                env={**os.environ, **variables},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise ScriptError(f"run {command[0]}", f"no answer in {_TIMEOUT_SECONDS} s") from None
+
+
+def _last_error(stderr: str) -> str:
+    errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", stderr)
+    return str((errors or stderr.strip().splitlines() or [""])[-1])

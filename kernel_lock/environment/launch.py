@@ -1,0 +1,55 @@
+"""Telling whether a command line starts a Python, and which."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[dtw]?(?:\.exe)?")
+# pip and uv write this when the interpreter's path is too long for `#!`, or has a space.
+_SHELL_TRAMPOLINE = re.compile(r"""'''exec' (.+) "\$0" "\$@\"""")
+
+
+def python_of(command: Sequence[str]) -> list[str] | None:
+    """The interpreter behind a command, with those options that decide whether `.pth` files run."""
+    program = shutil.which(command[0])
+    if program is None:
+        return None
+    words = [program, *command[1:]] if _is_python(program) else _interpreter_line(program)
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:] if word != "-S" and "=" not in word]
+    if not words or not _is_python(words[0]):
+        return None
+    return [words[0], *_site_options(words[1:])]
+
+
+def _is_python(program: str) -> bool:
+    return _PYTHON.fullmatch(os.path.basename(program)) is not None
+
+
+def _interpreter_line(script: str) -> list[str]:
+    try:
+        with open(script, encoding="utf-8", errors="replace") as file:
+            first, second = file.readline(4096), file.readline(4096)
+        if trampoline := _SHELL_TRAMPOLINE.match(second):
+            folder = os.path.dirname(os.path.realpath(script))
+            return shlex.split(re.sub(r'^"\$\(dirname .*\)"', shlex.quote(folder), trampoline[1]))
+    except (OSError, ValueError):
+        return []
+    return first[2:].split() if first.startswith("#!") else []
+
+
+def _site_options(arguments: Sequence[str]) -> list[str]:
+    options = []
+    remaining = iter(arguments)
+    for argument in remaining:
+        found = re.fullmatch(r"-([bBdEiIOPqRsSuvx]*)([WX]?)(.*)", argument, re.DOTALL)
+        if found is None:
+            break
+        options += [f"-{letter}" for letter in found[1] if letter in "EIsS"]
+        if found[2] and not found[3]:
+            next(remaining, None)
+        elif found[3] and not found[2]:
+            break
+    return options

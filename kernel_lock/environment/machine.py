@@ -1,0 +1,74 @@
+"""This machine, or another interpreter's view of it, as a target."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from kernel_lock.environment.interpreter import run_script
+from kernel_lock.lock.target import Target
+from kernel_lock.lock.variant import Release, parse_release
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    python: str
+    target: Target
+    kernels: str | None
+    transformers: str | None
+    kernels_accepted: SpecifierSet | None
+    """The releases of `kernels` that the installed transformers works with."""
+    missing_packages: dict[str, list[str]]
+    """For each name that `python-depends` may hold, what would have to be installed."""
+
+
+def probe(python: str | None = None, *, gpu: bool = True) -> Machine:
+    """Ask in a child process, so that neither torch nor a GPU context stays in this one."""
+    return _machine(run_script("machine", [gpu], purpose="inspect the machine", python=python))
+
+
+def probe_here() -> Machine:
+    """For a process that has torch loaded anyway. Leaves the GPU alone."""
+    from kernel_lock.environment.scripts.machine import report
+
+    return _machine(report(ask_gpu=False))
+
+
+def _machine(facts: dict[str, Any]) -> Machine:
+    def release(key: str) -> Release | None:
+        return parse_release(facts.get(key) or "")
+
+    return Machine(
+        python=facts["executable"],
+        target=Target(
+            torch=release("torch"),
+            cxx11=facts.get("cxx11"),
+            backend=facts["backend"],
+            backend_version=release("backend_version"),
+            cpu=facts["cpu"],
+            os=facts["os"],
+            python=release("python"),
+            free_threaded=facts["free_threaded"],
+            gpu=facts.get("gpu"),
+            tvm_ffi=release("tvm_ffi"),
+            macos=release("macos"),
+            mlx=facts["mlx"],
+            kernels=release("kernels"),
+        ),
+        kernels=facts["kernels"],
+        transformers=facts["transformers"],
+        kernels_accepted=_accepted_kernels(facts.get("transformers_requires") or []),
+        missing_packages=facts["python_depends"],
+    )
+
+
+def _accepted_kernels(requirements: list[str]) -> SpecifierSet | None:
+    for text in requirements:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            continue
+        if requirement.name == "kernels":
+            return requirement.specifier
+    return None

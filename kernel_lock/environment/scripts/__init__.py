@@ -1,0 +1,1 @@
+"""Run by other interpreters, so they import nothing of ours. Each has a `report` function."""

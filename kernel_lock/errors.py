@@ -1,0 +1,46 @@
+"""Expected failures: one line of cause, one of remedy."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernel_lock.text import plain
+
+
+class KernelLockError(Exception):
+    """kernel-lock could not do, or refused to do, what was asked.
+
+    It is deliberately no `OSError`, `ValueError`, `ImportError` or `AssertionError`:
+    callers of `get_kernel` swallow those and fall back to slow paths.
+    """
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = plain(cause)
+        self.remedy = plain(remedy)
+
+    def __str__(self) -> str:
+        return f"{self.cause}\nhint: {self.remedy}"
+
+
+class UnavailableError(KernelLockError):
+    """A server stayed out of reach. Unlike other failures, this says nothing about the request."""
+
+
+_OS_REMEDIES = {
+    errno.ENOSPC: "free some space on that disk, then try again",
+    errno.EDQUOT: "free some of your quota on that disk, then try again",
+    errno.EFBIG: "raise the limit on file size (`ulimit -f`), then try again",
+}
+
+
+@contextmanager
+def file_errors(action: str, remedy: str = "check the path and its permissions") -> Iterator[None]:
+    """Turn an `OSError` into "cannot <action>: <reason>"."""
+    try:
+        yield
+    except OSError as error:
+        raise KernelLockError(
+            f"cannot {action}: {error.strerror or error}",
+            _OS_REMEDIES.get(error.errno or 0, remedy),
+        ) from error

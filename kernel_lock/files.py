@@ -1,0 +1,99 @@
+"""File-system plumbing that several rooms share."""
+
+import getpass
+import os
+import stat
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError, file_errors
+
+CHUNK_BYTES = 1 << 20
+
+
+def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
+    """The text of a file that people edit: UTF-8, any BOM dropped, line ends made `\\n`."""
+    with file_errors(f"read {path}"), path.open("rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise KernelLockError(
+            f"{path} is larger than the limit of {limit // 1_000_000} MB",
+            "check that this is the right file",
+        )
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise KernelLockError(f"{path}:{line}: not UTF-8 text", "save the file as UTF-8") from None
+
+
+def read_chunks(path: str | Path) -> Iterator[bytes]:
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+
+
+def split_stream(chunks: Iterable[bytes], sizes: Iterable[int]) -> Iterator[Iterator[bytes]]:
+    """Cut a stream into parts of these sizes. What is left unread of one part is skipped."""
+    stream, rest = iter(chunks), memoryview(b"")
+
+    def take(size: int) -> Iterator[bytes]:
+        nonlocal rest
+        while size:
+            if not rest:
+                if (chunk := next(stream, None)) is None:
+                    return
+                rest = memoryview(chunk)
+            piece, rest = rest[:size], rest[size:]
+            size -= len(piece)
+            yield bytes(piece)
+
+    for size in sizes:
+        part = take(size)
+        yield part
+        for _ in part:
+            pass
+
+
+def unique_name() -> str:
+    return os.urandom(6).hex()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Write a file that appears whole or not at all, keeping its mode and any link to it."""
+    path = Path(os.path.realpath(path))
+    temporary = path.with_name(f".{path.name}.{unique_name()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            temporary.chmod(stat.S_IMODE(path.stat().st_mode))
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def leftovers(path: Path) -> list[Path]:
+    """What `replacing` left beside `path` in processes that were killed."""
+    path = Path(os.path.realpath(path))
+    return list(path.parent.glob(f".{path.name}.{'[0-9a-f]' * 12}.tmp"))
+
+
+def private_folder() -> Path | None:
+    """A folder on this machine that only this user can write, if one can be had."""
+    owner = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    try:
+        folder = Path(tempfile.gettempdir(), f"kernel-lock-{owner}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    ours = os.name != "posix" or (status.st_uid == owner and not status.st_mode & 0o022)
+    return folder if ours and stat.S_ISDIR(status.st_mode) else None

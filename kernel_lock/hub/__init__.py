@@ -1,0 +1,1 @@
+"""Every HTTP request that we make. Knows nothing of the cache."""

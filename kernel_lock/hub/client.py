@@ -1,0 +1,174 @@
+"""Requests, with retries, to the Hub or to a static mirror."""
+
+import importlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import huggingface_hub
+from huggingface_hub import constants
+
+from kernel_lock import __version__, limits
+from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.hub.failures import (
+    RefusedError,
+    TransientError,
+    hub_refusal,
+    mirror_refusal,
+    transient_failure,
+)
+from kernel_lock.hub.patience import Patience, Pulse
+from kernel_lock.hub.repo import endpoint, is_offline
+
+Result = TypeVar("Result")
+Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
+
+# Listings and packs are computed before their first byte is sent.
+_SLOW_START_FACTOR = 3
+
+
+class Client:
+    """Sends no credentials and ignores `HF_HUB_OFFLINE`, as suits a mirror."""
+
+    outage_remedy = "check the network, any proxy, and that the server is up"
+
+    def __init__(self, patience: Patience, pulse: Pulse = lambda: None) -> None:
+        self.pulse = pulse
+        self._patience = patience
+
+    @cached_property
+    def _httpx(self) -> Any:
+        is_hub_1 = huggingface_hub.__version__.startswith("1.")
+        return importlib.import_module("httpx" if is_hub_1 else "httpx2")
+
+    @cached_property
+    def _session(self) -> Any:
+        return self._httpx.Client()
+
+    def _headers(self, url: str) -> dict[str, str]:
+        return {"User-Agent": f"kernel-lock/{__version__}"}
+
+    def _refusal(self, response: Response, subject: str) -> RefusedError:
+        return mirror_refusal(response.status_code, subject)
+
+    @contextmanager
+    def open(
+        self,
+        url: str,
+        subject: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | None = None,
+        slow_start: bool = False,
+    ) -> Iterator[Response]:
+        """One attempt. A failure that may pass, even in mid-reply, is a `TransientError`."""
+        self._patience.wait_until_allowed(self.pulse)
+        try:
+            # httpx drops the Authorization header when a redirect leaves the origin.
+            with self._session.stream(
+                "GET" if body is None else "POST",
+                url,
+                headers={**self._headers(url), **(headers or {})},
+                content=body,
+                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT * (_SLOW_START_FACTOR if slow_start else 1),
+                follow_redirects=True,
+            ) as response:
+                self.pulse()
+                if not response.is_success:
+                    failure = transient_failure(response.status_code, response.headers)
+                    raise failure or self._refusal(response, subject)
+                yield response
+        except (self._httpx.InvalidURL, self._httpx.UnsupportedProtocol):
+            raise KernelLockError(
+                f"cannot get {subject}: {public_part(url)} is not a valid URL",
+                "check HF_ENDPOINT, or the bundle's address",
+            ) from None
+        except self._httpx.TimeoutException:
+            raise TransientError(f"{public_part(url)} stopped answering") from None
+        except self._httpx.HTTPError as error:
+            raise TransientError(f"the connection to {public_part(url)} failed ({error})") from None
+
+    def retry(self, subject: str, attempt: Callable[[], Result], attempts: int = 0) -> Result:
+        for number in count(1):
+            try:
+                return attempt()
+            except TransientError as failure:
+                self.recover(subject, failure, number, attempts)
+        raise AssertionError("unreachable")
+
+    def recover(self, subject: str, failure: TransientError, number: int, attempts: int = 0) -> None:
+        """Wait before the next attempt, or give up. Waits for quota have their own budget."""
+        if number >= (attempts or limits.ATTEMPTS) and not failure.quota:
+            raise UnavailableError(
+                f"cannot get {subject}: {failure}, {number} times in a row", self.outage_remedy
+            ) from None
+        self._patience.back_off(subject, failure, number, self.pulse)
+
+
+class HubClient(Client):
+    """Uses the session of `huggingface_hub`, so that its proxies and client factory apply."""
+
+    outage_remedy = "check the network, any proxy and HF_ENDPOINT, then try again"
+
+    @cached_property
+    def _session(self) -> Any:
+        if is_offline():
+            raise UnavailableError(
+                "this needs the Hub, and HF_HUB_OFFLINE is set",
+                "unset HF_HUB_OFFLINE, on a machine that can reach the Hub",
+            )
+        return huggingface_hub.get_session()
+
+    @cached_property
+    def _token(self) -> str | None:
+        # Not `build_hf_headers`: for its user agent it makes an API request of its own.
+        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else huggingface_hub.get_token()
+        if token and not (token.isascii() and token.isprintable()):
+            raise KernelLockError(
+                "your Hub token has characters that no token has",
+                "run `hf auth login`, or set HF_TOKEN again",
+            )
+        return token
+
+    def _headers(self, url: str) -> dict[str, str]:
+        headers = super()._headers(url)
+        if self._token and public_part(url) == public_part(endpoint()):
+            headers["Authorization"] = f"Bearer {self._token}"
+        return headers
+
+    def _refusal(self, response: Response, subject: str) -> RefusedError:
+        message = response.headers.get("x-error-message", "")
+        if self._token:
+            message = message.replace(self._token, "<token>")
+        code = response.headers.get("x-error-code", "")
+        return hub_refusal(response.status_code, code, message, subject, bool(self._token))
+
+
+def public_part(url: str) -> str:
+    """Scheme, host and port. The rest of a URL can hold a password or a signature."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return "the address"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.scheme else url
+
+
+def read_document(response: Response, subject: str) -> bytes:
+    content = bytearray()
+    for chunk in response.iter_bytes():
+        content += chunk
+        if len(content) > limits.DOCUMENT_BYTES:
+            raise KernelLockError(
+                f"{subject} is larger than the limit of {limits.DOCUMENT_BYTES // 1_000_000} MB",
+                "check HF_ENDPOINT and the repository's name",
+            )
+    return bytes(content)
+
+
+def refuse_html(response: Response) -> None:
+    """Proxies and captive portals answer anything with a page, and status 200."""
+    if response.headers.get("content-type", "").startswith("text/html"):
+        raise TransientError(f"{public_part(str(response.url))} sent an HTML page instead")

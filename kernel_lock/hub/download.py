@@ -1,0 +1,98 @@
+"""One file of a known size, as a stream that survives cut connections."""
+
+from collections.abc import Callable, Iterator
+
+from kernel_lock.hub.client import Client, Response, refuse_html
+from kernel_lock.hub.failures import RefusedError, TransientError
+from kernel_lock.parallel import parallel_map
+
+_PARALLEL_ABOVE_BYTES = 64 << 20
+# Ranges wait in memory until it is their turn, so these two bound a download's memory.
+_RANGE_BYTES = 8 << 20
+_RANGES_AT_ONCE = 4
+# An attempt that got this far was no failure to count.
+_PROGRESS_BYTES = 256 << 10
+
+
+class Download:
+    """Iterate to get the bytes. Whether they are the right ones is the caller's business."""
+
+    def __init__(
+        self,
+        client: Client,
+        url: str,
+        size: int,
+        subject: str,
+        on_arrival: Callable[[str], None] | None = None,
+    ) -> None:
+        self._client = client
+        self._url = url
+        self._size = size
+        self._subject = subject
+        self._on_arrival = on_arrival
+
+    def __iter__(self) -> Iterator[bytes]:
+        direct_url = None
+        if self._size > _PARALLEL_ABOVE_BYTES:
+            direct_url = self._client.retry(self._subject, self._url_that_serves_ranges)
+        if direct_url is None:
+            return self._span(self._url, 0, self._size)
+        return self._in_parallel(direct_url)
+
+    def _url_that_serves_ranges(self) -> str | None:
+        """Follow the redirects once, so that the ranges spend none of the Hub's quota."""
+        with self._client.open(self._url, self._subject, headers=_range(0, 1)) as response:
+            return str(response.url) if response.status_code == 206 else None
+
+    def _in_parallel(self, direct_url: str) -> Iterator[bytes]:
+        def fetch(start: int) -> list[bytes]:
+            end = min(start + _RANGE_BYTES, self._size)
+            try:
+                return list(self._span(direct_url, start, end))
+            except RefusedError:  # Signed URLs expire.
+                return list(self._span(self._url, start, end))
+
+        starts = range(0, self._size, _RANGE_BYTES)
+        for chunks in parallel_map(fetch, starts, workers=_RANGES_AT_ONCE, ahead=_RANGES_AT_ONCE):
+            chunks.reverse()
+            while chunks:
+                yield chunks.pop()
+
+    def _span(self, url: str, position: int, end: int) -> Iterator[bytes]:
+        failures = 0
+        while True:
+            start = position
+            headers = {} if (start, end) == (0, self._size) else _range(start, end)
+            try:
+                with self._client.open(url, self._subject, headers=headers) as response:
+                    for chunk in self._body(response, start, end):
+                        position += len(chunk)
+                        self._client.pulse()
+                        yield chunk
+                return
+            except TransientError as failure:
+                if position >= end > start:
+                    return
+                failures = 1 if position - start >= _PROGRESS_BYTES else failures + 1
+                self._client.recover(self._subject, failure, failures)
+
+    def _body(self, response: Response, start: int, end: int) -> Iterator[bytes]:
+        if response.headers.get("content-length") != str(self._size) and not self._is_html():
+            refuse_html(response)
+        if self._on_arrival:
+            self._on_arrival(str(response.url))
+        # A plain static server ignores `Range` and starts from the top.
+        offset = start if response.status_code == 206 else 0
+        for chunk in response.iter_bytes():
+            # One byte too many at the file's end is kept, so that its hash check fails.
+            yield chunk[max(0, start - offset) : end + (end == self._size) - offset]
+            offset += len(chunk)
+            if offset > end:
+                return
+
+    def _is_html(self) -> bool:
+        return self._url.endswith((".html", ".htm"))
+
+
+def _range(start: int, end: int) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}

@@ -1,0 +1,95 @@
+"""What an unhappy HTTP reply means: try again, or stop and say why."""
+
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+
+from kernel_lock.errors import KernelLockError
+
+
+class TransientError(Exception):
+    """A failure that may pass. `delay` is how long the server asked us to stay away."""
+
+    def __init__(self, reason: str, *, delay: float | None = None, quota: bool = False) -> None:
+        super().__init__(reason)
+        self.delay = delay
+        self.quota = quota
+
+
+class RefusedError(KernelLockError):
+    """A final answer of the server."""
+
+
+class BadTokenError(RefusedError):
+    """No request will get through with this token."""
+
+
+class NotFoundError(RefusedError):
+    """No such thing, or none that we may see: the Hub doesn't tell them apart."""
+
+
+class FileNotThereError(NotFoundError):
+    """The repository and the commit exist, but not this path."""
+
+
+_SIGN_IN = "run `hf auth login` or set HF_TOKEN"
+_GONE = "run `kernel-lock update` to move the pin, or fetch from a bundle with `--from`"
+
+
+def transient_failure(status: int, headers: Mapping[str, str]) -> TransientError | None:
+    if status == 429 and (spent := re.search(r"r=0\s*;\s*t=(\d+)", headers.get("ratelimit", ""))):
+        return TransientError("the quota is spent (HTTP 429)", delay=int(spent[1]) + 1, quota=True)
+    if status in (408, 429) or status >= 500:
+        return TransientError(f"HTTP {status}", delay=_retry_after(headers.get("retry-after")))
+    return None
+
+
+def _retry_after(value: str | None) -> float | None:
+    if value is None:
+        return None
+    try:
+        if value.strip().isdigit():
+            return int(value)
+        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def hub_refusal(status: int, code: str, message: str, subject: str, signed_in: bool) -> RefusedError:
+    def cause(reason: str) -> str:
+        return f"cannot get {subject}: {reason} (HTTP {status})"
+
+    if code == "GatedRepo":
+        return RefusedError(
+            cause("the repository is gated"), f"accept its terms on the Hub, then {_SIGN_IN}"
+        )
+    if status == 401 and signed_in and code != "RepoNotFound":
+        return BadTokenError(cause("the Hub rejected your token"), f"{_SIGN_IN} to a valid token")
+    if status == 402:
+        return RefusedError(
+            cause("the account has reached its download limit"),
+            "raise the limit in the Hub's billing settings, or fetch from a bundle with `--from`",
+        )
+    if status == 403:
+        return RefusedError(
+            cause("access is forbidden" + (f": {message[:200]}" if message else "")),
+            "check that your token may read this repository, and that no proxy blocks it",
+        )
+    if code == "RevisionNotFound":
+        return NotFoundError(cause("the Hub has no such commit or ref"), _GONE)
+    if code == "EntryNotFound":
+        return FileNotThereError(cause("the Hub has no such file"), _GONE)
+    if status in (401, 404):
+        return NotFoundError(
+            cause("the repository does not exist, or is private"),
+            "check its name, and that your token may read it"
+            if signed_in
+            else f"check its name; if it is private, {_SIGN_IN}",
+        )
+    return RefusedError(cause(message[:200] or "an unexpected reply"), "check HF_ENDPOINT")
+
+
+def mirror_refusal(status: int, subject: str) -> RefusedError:
+    kind = NotFoundError if status == 404 else RefusedError
+    return kind(f"cannot get {subject}: HTTP {status}", "check the URL, and that it needs no login")

@@ -1,0 +1,48 @@
+"""The one gate through which bytes come in, from any source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.blob import Blob
+
+
+class WrongBytesError(KernelLockError):
+    """A source sent something other than the locked file."""
+
+
+class Inbox(ABC):
+    """Takes only bytes that hash to a file that it is waiting for."""
+
+    def __init__(self, files: Mapping[str, Blob]) -> None:
+        self.missing = {blob: path for path, blob in files.items()}
+        """What has not arrived yet, each with a path that it has in its repository."""
+
+    def offer(self, content: bytes, algorithm: str) -> None:
+        """Keep `content` if it is one of the missing files."""
+        blob = Blob.of(content, algorithm)
+        if blob in self.missing:
+            self._keep(blob, [content])
+            del self.missing[blob]
+
+    def receive(self, blob: Blob, chunks: Iterable[bytes], origin: str, remedy: str) -> None:
+        """Keep the stream as `blob`, or raise `WrongBytesError` and keep nothing."""
+        error = WrongBytesError(f"{self.missing[blob]} from {origin} does not match the lock", remedy)
+        self._keep(blob, blob.checked(chunks, error))
+        del self.missing[blob]
+
+    @abstractmethod
+    def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
+        """Store the chunks. If iterating over them raises, nothing may remain."""
+
+    def pulse(self) -> None:  # noqa: B027
+        """Told that the work is moving."""
+
+
+class MemoryInbox(Inbox):
+    def __init__(self, files: Mapping[str, Blob]) -> None:
+        super().__init__(files)
+        self.contents: dict[Blob, bytes] = {}
+
+    def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
+        self.contents[blob] = b"".join(chunks)

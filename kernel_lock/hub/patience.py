@@ -1,0 +1,75 @@
+"""How long we are willing to wait for a server."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from kernel_lock import limits
+from kernel_lock.errors import UnavailableError
+from kernel_lock.hub.failures import TransientError
+
+logger = logging.getLogger(__name__)
+
+Pulse = Callable[[], None]
+"""Called often while work moves or an announced wait runs."""
+
+
+class Patience:
+    """A budget of waiting, shared by all the requests of one command or one job."""
+
+    def __init__(self, windows: int, remedy: str) -> None:
+        self._budget = windows * limits.QUOTA_WINDOW_SECONDS
+        self._remedy = remedy
+        self._spent = 0.0
+        self._resume_at = 0.0
+        self._announced_at = float("-inf")
+        self._mutex = threading.Lock()
+
+    @classmethod
+    def for_command(cls) -> "Patience":
+        return cls(limits.COMMAND_QUOTA_WINDOWS, "try again later; a token raises the Hub's quota")
+
+    def wait_until_allowed(self, pulse: Pulse) -> None:
+        _sleep(self._resume_at - time.monotonic(), pulse)
+
+    def back_off(self, subject: str, failure: TransientError, attempt: int, pulse: Pulse) -> None:
+        if failure.delay is None:
+            # The jitter keeps the nodes of a job from coming back in step.
+            delay = limits.FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
+            self._announce(f"{subject}: {failure}; trying again in {delay:.1f} s")
+            _sleep(delay, pulse)
+        else:
+            self._hold_all_requests(subject, failure, failure.delay)
+
+    def _hold_all_requests(self, subject: str, failure: TransientError, delay: float) -> None:
+        with self._mutex:
+            now = time.monotonic()
+            if now < self._resume_at:
+                return  # Another thread met the same wall first.
+            if now - self._resume_at > limits.QUOTA_WINDOW_SECONDS:
+                self._spent = 0.0  # A service that runs for days isn't held to an old wait.
+            self._spent += max(delay, limits.QUOTA_WINDOW_SECONDS if failure.quota else 0)
+            if self._spent > self._budget:
+                raise UnavailableError(
+                    f"cannot get {subject}: {failure}, and the server asks for {delay:.0f} s more",
+                    self._remedy,
+                )
+            self._resume_at = now + delay
+        logger.warning("%s: %s; waiting %.0f s, as the server asks", subject, failure, delay)
+
+    def _announce(self, message: str) -> None:
+        # Dozens of threads fail together. One line a second says enough.
+        with self._mutex:
+            if time.monotonic() - self._announced_at < 1:
+                return
+            self._announced_at = time.monotonic()
+        logger.warning("%s", message)
+
+
+def _sleep(seconds: float, pulse: Pulse) -> None:
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0:
+        pulse()
+        time.sleep(min(left, 0.25))

@@ -1,0 +1,44 @@
+"""Where things are on the Hub, and the Hub's own settings."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from huggingface_hub import constants
+
+from kernel_lock.lock.model import Pin, RepoType
+
+
+def endpoint() -> str:
+    return constants.ENDPOINT.rstrip("/")
+
+
+def is_offline() -> bool:
+    return bool(constants.HF_HUB_OFFLINE)
+
+
+@dataclass(frozen=True)
+class Repo:
+    type: RepoType
+    id: str
+
+    @classmethod
+    def of(cls, pin: Pin) -> "Repo":
+        return cls(pin.repo_type, pin.repo)
+
+    def __str__(self) -> str:
+        return self.id
+
+    @property
+    def url(self) -> str:
+        return f"{endpoint()}/{'kernels/' if self.type == 'kernel' else ''}{self.id}"
+
+    @property
+    def api_url(self) -> str:
+        return f"{endpoint()}/api/{self.type}s/{self.id}"
+
+    def file_url(self, revision: str, path: str) -> str:
+        return f"{self.url}/resolve/{quote(revision, safe='')}/{quote(path)}"
+
+    def cached_file_url(self, commit: str, path: str) -> str:
+        """Where the Hub redirects a request for a public plain file."""
+        return f"{endpoint()}/api/resolve-cache/{self.type}s/{self.id}/{commit}/{quote(path)}"

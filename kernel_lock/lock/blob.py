@@ -1,0 +1,77 @@
+"""A file's content, known by its hash and size."""
+
+import hashlib
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+# Git's own ids for plain files, and the SHA-256 of the content for large ones.
+_DIGEST_LENGTHS = {"git-sha1": 40, "git-sha256": 64, "sha256": 64}
+_TEXT = re.compile(r"([a-z0-9-]+):([0-9a-f]+) ([0-9]{1,15})")
+
+_UNSAFE_CHARACTER = r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+_UNSAFE_PATH = re.compile(rf"{_UNSAFE_CHARACTER}|/(?:\.{{0,2}}/|[A-Za-z]:)")
+
+
+class Blob(NamedTuple):
+    algorithm: str
+    digest: str
+    size: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Blob | None":
+        """Read `algorithm:digest size`."""
+        match = _TEXT.fullmatch(text)
+        if match and _DIGEST_LENGTHS.get(match[1]) == len(match[2]):
+            return cls(match[1], match[2], int(match[3]))
+        return None
+
+    @classmethod
+    def of(cls, content: bytes, algorithm: str) -> "Blob":
+        hasher = cls(algorithm, "", len(content)).hasher()
+        hasher.update(content)
+        return cls(algorithm, hasher.hexdigest(), len(content))
+
+    def __str__(self) -> str:
+        return f"{self.algorithm}:{self.digest} {self.size}"
+
+    @property
+    def in_git(self) -> bool:
+        return self.algorithm != "sha256"
+
+    def hasher(self) -> "hashlib._Hash":
+        header = b"blob %d\0" % self.size if self.in_git else b""
+        return hashlib.new(self.algorithm.removeprefix("git-"), header)
+
+    def checked(self, chunks: Iterable[bytes], error: Exception) -> Iterator[bytes]:
+        """Pass the chunks on, and raise `error` as soon as they can't be this blob."""
+        hasher, size = self.hasher(), 0
+        for chunk in chunks:
+            size += len(chunk)
+            if size > self.size:
+                raise error
+            hasher.update(chunk)
+            yield chunk
+        if size != self.size or hasher.hexdigest() != self.digest:
+            raise error
+
+    def matches(self, chunks: Iterable[bytes]) -> bool:
+        try:
+            deque(self.checked(chunks, _MismatchError()), maxlen=0)
+        except _MismatchError:
+            return False
+        return True
+
+
+class _MismatchError(Exception):
+    pass
+
+
+def is_safe_path(path: str) -> bool:
+    """Whether a relative path stays inside its folder on every platform, and prints plainly."""
+    return len(path) <= 1024 and not _UNSAFE_PATH.search(f"/{path}/")
+
+
+def is_bytecode(path: str) -> bool:
+    return path.endswith(".pyc") or "/__pycache__/" in f"/{path}"

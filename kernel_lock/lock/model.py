@@ -1,0 +1,115 @@
+"""What a lock says, apart from how it is written."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.spec import Spec
+
+LOCK_VERSION = 1
+METADATA = "metadata.json"
+SIGNATURE = "metadata.json.sigstore"
+
+RepoType = Literal["kernel", "model"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Build:
+    """One variant of a kernel: the folder `build/<name>` of its repository."""
+
+    name: str
+    files: Mapping[str, Blob]
+    metadata: str | None = None
+    """The SHA-256 of `metadata.json`, from which the fields below come."""
+    id: str | None = None
+    depends: tuple[Spec, ...] = ()
+    python_depends: tuple[str, ...] = ()
+    kernels_minver: str | None = None
+    archs: tuple[str, ...] = ()
+    layout: str = "files"
+    signer: str | None = None
+    """Who signed the metadata. Set only once the signature was verified."""
+
+    @property
+    def has_signature(self) -> bool:
+        return SIGNATURE in self.files
+
+    def repo_path(self, path: str) -> str:
+        return f"build/{self.name}/{path}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pin:
+    """The answer to one spec."""
+
+    spec: Spec
+    repo_type: RepoType
+    commit: str
+    trusted_publisher: bool
+    builds: Mapping[str, Build]
+    source: str | None = None
+    """Where the commit lives, if an override, a redirect or a rename leads elsewhere."""
+    override: Spec | None = None
+    required_by: tuple[Spec, ...] = ()
+    """Set only for a dependency that nobody declared."""
+
+    @property
+    def repo(self) -> str:
+        """The repository that holds the files."""
+        return self.source or self.spec.repo
+
+    @property
+    def is_fork(self) -> bool:
+        return self.override is not None and self.override.repo_key != self.spec.repo_key
+
+    @property
+    def short_commit(self) -> str:
+        return self.commit[:7]
+
+    @property
+    def depends(self) -> list[Spec]:
+        return sorted({spec for build in self.builds.values() for spec in build.depends})
+
+    def file_groups(self) -> dict[tuple[str, ...], dict[str, Blob]]:
+        """The files, sorted, under the names of exactly the builds that share them."""
+        holders: defaultdict[tuple[str, Blob], list[str]] = defaultdict(list)
+        for name in sorted(self.builds):
+            for file in self.builds[name].files.items():
+                holders[file].append(name)
+        groups: defaultdict[tuple[str, ...], dict[str, Blob]] = defaultdict(dict)
+        for (path, blob), names in sorted(holders.items()):
+            groups[tuple(names)][path] = blob
+        return dict(sorted(groups.items(), key=lambda group: (-len(group[0]), group[0])))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lock:
+    pins: Mapping[Spec, Pin] = field(default_factory=dict)
+    declined: frozenset[Spec] = frozenset()
+    unknown_keys: tuple[str, ...] = field(default=(), compare=False)
+    """Keys of a newer release, which a rewrite would drop."""
+
+    @classmethod
+    def of(cls, pins: Iterable[Pin], declined: Iterable[Spec] = ()) -> "Lock":
+        ordered = sorted(pins, key=lambda pin: pin.spec)
+        return cls(pins={pin.spec: pin for pin in ordered}, declined=frozenset(declined))
+
+    def answer(self, spec: Spec) -> Pin | None:
+        """The pin for this very spec or, when it asks for a commit, any pin at that commit."""
+        if spec in self.pins or not spec.looks_like_commit:
+            return self.pins.get(spec)
+        matches = [pin for pin in self.pins_of(spec.repo) if pin.commit.startswith(spec.ref)]
+        return matches[0] if len({pin.commit for pin in matches}) == 1 else None
+
+    def covers(self, spec: Spec) -> bool:
+        return spec in self.declined or self.answer(spec) is not None
+
+    def pins_of(self, repo: str) -> list[Pin]:
+        return [pin for spec, pin in self.pins.items() if spec.repo_key == repo.lower()]
+
+
+def stored_size(builds: Iterable[Build]) -> int:
+    """The bytes that these builds take in a cache, which holds each content once."""
+    return sum(blob.size for blob in {blob for build in builds for blob in build.files.values()})

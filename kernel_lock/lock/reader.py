@@ -1,0 +1,216 @@
+"""From the text of a lock to its model. The text is untrusted."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError
+from kernel_lock.files import read_text
+from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
+from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, Lock, Pin
+from kernel_lock.lock.spec import Spec, is_commit, is_repo
+from kernel_lock.lock.table import Document, Table
+
+_RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
+_CONFLICT = "<<<<<<<"
+_SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
+
+
+class MergeConflictError(KernelLockError):
+    """The lock holds git's conflict markers."""
+
+
+def read_lock(path: Path, *, lazy: bool = False) -> Lock:
+    """Read a lock. With `lazy`, a kernel's builds are parsed only once they are used."""
+    if not path.exists():
+        raise KernelLockError(
+            f"there is no lock at {path}", "check the path, or run `kernel-lock lock` to write it"
+        )
+    return parse_lock(read_text(path, limits.LOCK_BYTES), path, lazy=lazy)
+
+
+def parse_lock(text: str, name: str | Path, *, lazy: bool = False) -> Lock:
+    document = Document(name, text, _RESTORE)
+    _refuse_other_formats(document)
+    return (lazy and _parse_lazily(document)) or _parse_whole(document)
+
+
+def is_upstream_format(text: str) -> bool:
+    return re.match(r"\s*\[\s*[{\]]", text) is not None
+
+
+def _refuse_other_formats(document: Document) -> None:
+    if is_upstream_format(document.text):
+        document.fail(
+            "this is the JSON lock of the `kernels` package, not one of kernel-lock",
+            remedy="run `kernel-lock import` to make a `kernel-lock.toml` from it",
+        )
+    if _CONFLICT in document.text and (found := re.search(f"(?m)^{_CONFLICT}", document.text)):
+        line = document.text.count("\n", 0, found.start()) + 1
+        raise MergeConflictError(
+            f"{document.name}:{line}: the lock has a merge conflict",
+            "run `kernel-lock lock` to rebuild it",
+        )
+
+
+def _parse_whole(document: Document) -> Lock:
+    root = document.parse_toml()
+    lock = _lock(document, root, lambda _, kernel: _builds(kernel))
+    return replace(lock, unknown_keys=document.unread_keys())
+
+
+def _parse_lazily(document: Document) -> Lock | None:
+    """Parse the pins alone, if the text is laid out as we write it.
+
+    Without multi-line strings, a line that looks like a table's header is one, so the
+    text can be cut there. Anything unexpected is left to the whole parse to explain.
+    """
+    body, end, rest = document.text.rpartition("\n[end]")
+    if '"""' in body or "'''" in body:
+        return None
+    preamble, *sections = body.split("\n[[kernel]]\n")
+    heads = [section[: max(section.find("\n["), 0)] for section in sections]
+    if not all(heads) or any("[[kernel]]" in section for section in sections):
+        return None
+
+    def builds_of(index: int) -> Mapping[str, Build]:
+        section = Document(document.name, f"[[kernel]]\n{sections[index]}", _RESTORE)
+        try:
+            (kernel,) = section.parse_toml().tables("kernel")
+            return _builds(kernel)
+        except (KernelLockError, ValueError):
+            _parse_whole(document)  # Fails too, with the right line.
+            document.fail("the lock is not laid out as kernel-lock writes it")
+
+    outline = Document(document.name, "\n[[kernel]]\n".join([preamble, *heads]) + end + rest, "")
+    try:
+        root = outline.parse_toml()
+        if len(root.get("kernel", list) or []) != len(sections):
+            return None
+        return _lock(outline, root, lambda index, _: _LazyBuilds(partial(builds_of, index)))
+    except KernelLockError:
+        return None
+
+
+class _LazyBuilds(Mapping[str, Build]):
+    def __init__(self, load: Callable[[], Mapping[str, Build]]) -> None:
+        self._load = load
+
+    @cached_property
+    def _builds(self) -> Mapping[str, Build]:
+        return self._load()
+
+    def __getitem__(self, name: str) -> Build:
+        return self._builds[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._builds)
+
+    def __len__(self) -> int:
+        return len(self._builds)
+
+
+def _lock(
+    document: Document, root: Table, builds: Callable[[int, Table], Mapping[str, Build]]
+) -> Lock:
+    version = root.get("lock-version", int)
+    if version is None or version < 1:
+        document.fail("this is not a lock of kernel-lock: it has no valid `lock-version`")
+    if version > LOCK_VERSION:
+        root.fail(
+            "lock-version",
+            f"is {version}, and this release reads up to {LOCK_VERSION}",
+            "upgrade kernel-lock",
+        )
+    if "end" not in root.values:
+        last_line = document.text.rstrip("\n").count("\n") + 1
+        document.fail("the lock is cut short: `[end]` is missing", line=last_line)
+    root.table("end")
+
+    pins: dict[Spec, Pin] = {}
+    for index, kernel in enumerate(root.tables("kernel")):
+        if index == limits.KERNELS_PER_LOCK:
+            document.fail(f"the lock has more than the limit of {index:,} kernels")
+        pin = _pin(kernel, builds(index, kernel))
+        if pins.setdefault(pin.spec, pin) is not pin:
+            kernel.fail("spec", f"locks {pin.spec} a second time")
+    return Lock.of(pins.values(), root.specs("declined"))
+
+
+def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:
+    repo_type = kernel.require("repo-type", str)
+    if repo_type not in ("kernel", "model"):
+        kernel.fail("repo-type", "must be `kernel` or `model`")
+    commit = kernel.require("commit", str)
+    if not is_commit(commit):
+        kernel.fail("commit", "must be a whole commit id")
+    source = kernel.get("source", str)
+    if source is not None and not is_repo(source):
+        kernel.fail("source", "must be `org/name`")
+    override = kernel.get("override", str)
+    return Pin(
+        spec=kernel.spec("spec", kernel.require("spec", str)),
+        repo_type="kernel" if repo_type == "kernel" else "model",
+        commit=commit,
+        trusted_publisher=kernel.require("trusted-publisher", bool),
+        source=source,
+        override=None if override is None else kernel.spec("override", override),
+        required_by=kernel.specs("required-by"),
+        builds=builds,
+    )
+
+
+def _builds(kernel: Table) -> dict[str, Build]:
+    variants = kernel.table("variants")
+    files: dict[str, dict[str, Blob]] = {name: {} for name in variants.values}
+    total = 0
+    for group in kernel.tables("files"):
+        names, shared = group.strings("variants"), _files(group)
+        total += len(names) * len(shared)
+        if total > limits.FILES_PER_KERNEL:
+            kernel.fail("files", f"has more than the limit of {limits.FILES_PER_KERNEL:,} files")
+        for name in names:
+            if name not in files:
+                group.fail("variants", f"names `{name}`, which is not a variant", near=name)
+            if twice := files[name].keys() & shared.keys():
+                group.fail("paths", f"lists `{min(twice)}` twice for {name}", near=min(twice))
+            files[name].update(shared)
+    return {name: _build(variants, name, files[name]) for name in sorted(files)}
+
+
+def _files(group: Table) -> dict[str, Blob]:
+    files = {}
+    for path, text in group.require("paths", dict).items():
+        if not is_safe_path(path) or is_bytecode(path):
+            group.fail("paths", f"holds `{path}`, which no build may contain", near=path)
+        blob = Blob.parse(text) if isinstance(text, str) else None
+        if blob is None:
+            group.fail("paths", f"gives `{path}` no valid `algorithm:hash size`", near=str(text))
+        files[path] = blob
+    return files
+
+
+def _build(variants: Table, name: str, files: dict[str, Blob]) -> Build:
+    if "/" in name or not is_safe_path(name):
+        variants.fail(name, "is not a folder's name", near=name)
+    if not files:
+        variants.fail(name, "has no files", near=name)
+    facts = variants.table(name)
+    metadata = facts.get("metadata", str)
+    if (METADATA in files) != bool(metadata and _SHA256.fullmatch(metadata)):
+        facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)
+    return Build(
+        name=name,
+        files=files,
+        metadata=metadata and metadata.removeprefix("sha256:"),
+        id=facts.get("id", str),
+        depends=facts.specs("depends"),
+        python_depends=facts.strings("python-depends"),
+        kernels_minver=facts.get("kernels-minver", str),
+        archs=facts.strings("archs"),
+        layout=facts.get("layout", str) or "files",
+        signer=facts.get("signer", str),
+    )

@@ -1,0 +1,71 @@
+"""Writing a project's two files so that both change, or neither."""
+
+import codecs
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.files import leftovers, private_folder, replacing
+from kernel_lock.lock.project import Project
+from kernel_lock.turns import Turn
+
+
+class ChangedMeanwhileError(KernelLockError):
+    """Something else wrote one of the files after we had read it."""
+
+
+class Transaction:
+    def __init__(self, project: Project, turn: Turn) -> None:
+        self.pulse = turn.pulse
+        self._before = {path: _read(path) for path in (project.lock_path, project.pyproject_path)}
+
+    def commit(self, texts: dict[Path, str]) -> None:
+        # The turn covers one user on one machine. This catches editors and other machines.
+        for path, content in self._before.items():
+            if _read(path) != content:
+                raise ChangedMeanwhileError(f"{path} changed meanwhile", "run the command again")
+        touched = []
+        try:
+            for path, text in texts.items():
+                touched.append(path)
+                _write(path, _in_the_style_of(self._before[path] or b"", text))
+        except BaseException:
+            for path in touched:
+                if _read(path) != self._before[path]:
+                    _write(path, self._before[path])
+            raise
+
+
+@contextmanager
+def transaction(project: Project) -> Iterator[Transaction]:
+    name = hashlib.sha256(os.fsencode(os.path.realpath(project.folder))).hexdigest()[:16]
+    turn = Turn(private_folder(), f"project-{name}", str(project.lock_path))
+    with turn.held():
+        yield Transaction(project, turn)
+
+
+def _read(path: Path) -> bytes | None:
+    with file_errors(f"read {path}"):
+        return path.read_bytes() if path.exists() else None
+
+
+def _write(path: Path, content: bytes | None) -> None:
+    with file_errors(f"write {path}"):
+        if content is None:
+            path.unlink()
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for leftover in leftovers(path):
+            leftover.unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(content)
+
+
+def _in_the_style_of(before: bytes, text: str) -> bytes:
+    """Encode `text` with the BOM and the prevailing line ends that the file had."""
+    if 2 * before.count(b"\r\n") > before.count(b"\n"):
+        text = text.replace("\n", "\r\n")
+    return text.encode("utf-8-sig" if before.startswith(codecs.BOM_UTF8) else "utf-8")

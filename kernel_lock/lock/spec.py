@@ -1,0 +1,122 @@
+"""`org/name@ref`: a request for a kernel, as the calling code makes it."""
+
+import re
+from dataclasses import dataclass, field
+from urllib.parse import unquote
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.text import command
+
+_NAME = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
+# `--` separates the parts of a cache folder's name, so the Hub forbids it, like `..`.
+_REPO = re.compile(rf"(?!.*(?:--|\.\.)){_NAME}/{_NAME}")
+_REF = re.compile(r"(?![-./])(?!.*(?:\.\.|//))[^\s~^:?*\[\\@]{1,255}(?<![./])")
+_CLAUSE = re.compile(r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+")
+_HEX = re.compile(r"[0-9a-f]{7,64}")
+_MAJOR = re.compile(r"v(0|[1-9][0-9]{0,8})")
+_URL = re.compile(
+    r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)(?:kernels/|models/)?"
+    r"(?P<repo>[^/@]+/[^/@]+?)(?:\.git)?"
+    r"(?:@(?P<at>.+)|/(?:tree|blob|resolve|commits?)/(?P<ref>[^/]+)(?:/.*)?)?/?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, order=True)
+class Spec:
+    """Two specs are equal whatever the case of their repositories' names, as on the Hub."""
+
+    repo_key: str = field(init=False, repr=False)
+    repo: str = field(compare=False)
+    ref: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "repo_key", self.repo.lower())
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        repo, ref = parse_name(text)
+        if ref is None:
+            raise KernelLockError(
+                f"`{repo}` names no ref",
+                f"write `{repo}@v1` for `version=1` or `{repo}@main` for `revision=\"main\"`; "
+                f"`{command('add', repo)}` writes the newest version",
+            )
+        return cls(repo, ref)
+
+    @classmethod
+    def of_request(cls, repo: str, revision: str | None, version: int | str | None) -> "Spec":
+        """The spec that answers `get_kernel(repo, revision=..., version=...)`."""
+        if isinstance(version, int):
+            return cls.parse(f"{repo}@v{version}")
+        return cls.parse(f"{repo}@{version or revision or 'main'}")
+
+    def __str__(self) -> str:
+        return f"{self.repo}@{self.ref}"
+
+    @property
+    def publisher(self) -> str:
+        return self.repo_key.partition("/")[0]
+
+    @property
+    def major(self) -> int | None:
+        return major_version(self.ref)
+
+    @property
+    def is_range(self) -> bool:
+        """Whether the ref is an old-style range over tags, such as `>=0.1,<0.2`."""
+        return _CLAUSE.match(self.ref) is not None
+
+    @property
+    def looks_like_commit(self) -> bool:
+        return _HEX.fullmatch(self.ref) is not None
+
+
+def parse_name(text: str) -> tuple[str, str | None]:
+    """The repository and the ref, if there is one, of a spec or a pasted Hub URL."""
+    text = text.strip()
+    if url := _URL.fullmatch(re.split(r"[?#]", text)[0]):
+        repo, ref = url["repo"], url["at"] or url["ref"]
+        ref = ref and unquote(ref)
+    else:
+        repo, at, ref = text.partition("@")
+        repo, ref = re.sub(r"\s*/\s*", "/", repo.strip()), ref.strip() if at else None
+    if not is_repo(repo):
+        raise KernelLockError(f"`{text}` is not a kernel spec", _spelling_hint(repo))
+    return repo, None if ref is None else _clean_ref(repo, ref)
+
+
+def is_repo(text: str) -> bool:
+    return _REPO.fullmatch(text) is not None
+
+
+def is_commit(text: str) -> bool:
+    return len(text) in (40, 64) and _HEX.fullmatch(text) is not None
+
+
+def major_version(ref: str) -> int | None:
+    match = _MAJOR.fullmatch(ref)
+    return int(match[1]) if match else None
+
+
+def _clean_ref(repo: str, ref: str) -> str:
+    lower = ref.lower()
+    if lower == "main" or _MAJOR.fullmatch(lower) or _HEX.fullmatch(lower):
+        return lower
+    clauses = {"".join(clause.split()) for clause in ref.split(",")} - {""}
+    if clauses and all(_CLAUSE.fullmatch(clause) for clause in clauses):
+        return ",".join(sorted(clauses, key=lambda clause: (clause[0] in "<!", clause)))
+    if _REF.fullmatch(ref) and ref.isprintable() and ref[0] not in "<>=!":
+        return ref
+    raise KernelLockError(
+        f"`{ref}` in `{repo}@{ref}` is not a version, branch, tag or commit",
+        f"write it like `{repo}@v1`, `{repo}@main` or `{repo}@>=0.1,<0.2`",
+    )
+
+
+def _spelling_hint(repo: str) -> str:
+    if re.fullmatch(_NAME, repo):
+        return f"name the publisher too, as in `kernels-community/{repo}`"
+    if (match := re.fullmatch(r"(.+?)\s*(?:==|:|=| )\s*v?(\d+)", repo)) and is_repo(match[1]):
+        return f"did you mean `{match[1]}@v{match[2]}`?"
+    return "write it as `org/name@ref`, such as `kernels-community/activation@v1`"

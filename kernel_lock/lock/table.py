@@ -1,0 +1,115 @@
+"""Typed access to parsed TOML and JSON, with errors that point at the key."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar
+
+import tomli
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.spec import Spec
+
+Value = TypeVar("Value")
+
+_TYPE_NAMES = {
+    str: "a string",
+    int: "an integer",
+    bool: "true or false",
+    list: "a list",
+    dict: "a table",
+}
+
+
+class Document:
+    """Where tables came from, and what to tell the user when one is wrong."""
+
+    def __init__(self, name: str | Path, text: str, remedy: str) -> None:
+        self.name = name
+        self.text = text
+        self.remedy = remedy
+        self.tables: list[Table] = []
+
+    def parse_toml(self) -> "Table":
+        try:
+            return Table(self, "", tomli.loads(self.text))
+        except (tomli.TOMLDecodeError, RecursionError) as error:
+            found = re.fullmatch(r"(.*) \(at (?:line (\d+), column \d+|end of \w+)\)", str(error))
+            reason = found[1] if found else str(error)
+            line = int(found[2]) if found and found[2] else self.text.count("\n") + 1
+            self.fail(f"not valid TOML ({reason})", line=line)
+
+    def line_of(self, fragment: str) -> int | None:
+        position = self.text.find(fragment)
+        return self.text.count("\n", 0, position) + 1 if fragment and position >= 0 else None
+
+    def fail(self, problem: str, *, line: int | None = None, remedy: str | None = None) -> NoReturn:
+        place = f"{self.name}:{line}" if line else self.name
+        raise KernelLockError(f"{place}: {problem}", remedy or self.remedy) from None
+
+    def unread_keys(self) -> tuple[str, ...]:
+        return tuple(table.name(key) for table in self.tables for key in table.unread_keys())
+
+
+class Table:
+    """A mapping that checks each value as it is read, and knows which were never read."""
+
+    def __init__(self, document: Document, path: str, values: Mapping[str, Any]) -> None:
+        self.values = values
+        self._document = document
+        self._path = path
+        self._read: set[str] = set()
+        document.tables.append(self)
+
+    def name(self, key: str) -> str:
+        return f"{self._path}.{key}" if self._path else key
+
+    def unread_keys(self) -> list[str]:
+        return [key for key in self.values if key not in self._read]
+
+    def fail(self, key: str, problem: str, remedy: str | None = None, near: str = "") -> NoReturn:
+        value = self.values.get(key)
+        near = near or (value if isinstance(value, str) else "")
+        # Text search can't tell repeated keys apart, so only a unique one gives a line.
+        if not near and self._document.text.count(f"{key} =") == 1:
+            near = f"{key} ="
+        line = self._document.line_of(near)
+        self._document.fail(f"`{self.name(key)}` {problem}", line=line, remedy=remedy)
+
+    def get(self, key: str, kind: type[Value]) -> Value | None:
+        self._read.add(key)
+        value = self.values.get(key)
+        if value is None or type(value) is kind:  # `isinstance` would take `true` for an integer.
+            return value
+        self.fail(key, f"must be {_TYPE_NAMES[kind]}")
+
+    def require(self, key: str, kind: type[Value]) -> Value:
+        value = self.get(key, kind)
+        if value is None:
+            self.fail(key, "is missing")
+        return value
+
+    def strings(self, key: str) -> tuple[str, ...]:
+        values = self.get(key, list) or []
+        if not all(isinstance(value, str) for value in values):
+            self.fail(key, "must be a list of strings")
+        return tuple(values)
+
+    def table(self, key: str) -> "Table":
+        return Table(self._document, self.name(key), self.get(key, dict) or {})
+
+    def tables(self, key: str) -> Iterator["Table"]:
+        for index, values in enumerate(self.get(key, list) or []):
+            if not isinstance(values, dict):
+                self.fail(key, "must be a list of tables")
+            yield Table(self._document, f"{self.name(key)}[{index}]", values)
+
+    def spec(self, key: str, text: str) -> Spec:
+        """Parse `text`, which stands under `key`."""
+        try:
+            return Spec.parse(text)
+        except KernelLockError as error:
+            self.fail(key, f"is wrong: {error.cause}", error.remedy, near=text)
+
+    def specs(self, key: str) -> tuple[Spec, ...]:
+        return tuple(dict.fromkeys(self.spec(key, text) for text in self.strings(key)))

@@ -1,0 +1,90 @@
+"""The JSON lock of the `kernels` package, in its three generations."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernel_lock.lock.model import Build, Pin
+from kernel_lock.lock.spec import Spec, is_commit
+from kernel_lock.lock.table import Document, Table
+
+
+@dataclass(frozen=True)
+class UpstreamPin:
+    repo: str
+    commit: str
+    ref: str | None = None
+    """Generation 3 says what was asked for."""
+    variant_hashes: Mapping[str, str] = field(default_factory=dict)
+    """Generation 2 has a hash for each build."""
+    file_ids: Mapping[str, str] = field(default_factory=dict)
+    """Generation 1 has git's id for each file."""
+
+
+def parse_upstream_lock(text: str, path: Path) -> list[UpstreamPin]:
+    document = Document(path, text, "name a lock that `kernels lock` wrote")
+    try:
+        entries = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        document.fail("not JSON, so not a lock of `kernels`", line=getattr(error, "lineno", None))
+    return [_entry(entry) for entry in Table(document, "", {"entries": entries}).tables("entries")]
+
+
+def _entry(entry: Table) -> UpstreamPin:
+    if "dependency" in entry.values:
+        spec = dependency_spec(entry.table("dependency"))
+        return UpstreamPin(spec.repo, _commit(entry.table("lock"), "commit"), spec.ref)
+    variants = entry.table("variants")
+    for name in variants.values:
+        if variants.table(name).get("hash_type", str) not in (None, "git_lfs_concat"):
+            variants.fail(name, "has a kind of hash that we don't know", "upgrade kernel-lock")
+    return UpstreamPin(
+        entry.spec("repo_id", f"{entry.require('repo_id', str)}@main").repo,
+        _commit(entry, "sha"),
+        variant_hashes={name: variants.table(name).require("hash", str) for name in variants.values},
+        file_ids={
+            file.require("filename", str): file.require("blob_id", str) for file in entry.tables("files")
+        },
+    )
+
+
+def dependency_spec(entry: Table) -> Spec:
+    """Upstream's way to name a request, in its lock and in a build's `kernel-depends`."""
+    version = entry.get("version", int)
+    ref = entry.require("revision", str) if version is None else f"v{version}"
+    return entry.spec("repo-id", f"{entry.require('repo-id', str)}@{ref}")
+
+
+def _commit(table: Table, key: str) -> str:
+    commit = table.require(key, str).strip().lower()
+    if not is_commit(commit):
+        table.fail(key, "must be a whole commit id")
+    return commit
+
+
+def variant_hash(digests: Mapping[str, str]) -> str:
+    """Upstream's `git_lfs_concat`, from each file's path in the build and its id."""
+    hasher = hashlib.sha256()
+    for path in sorted(digests, key=str.encode):
+        hasher.update(path.encode() + bytes.fromhex(digests[path]))
+    return f"sha256-{hasher.hexdigest()}"
+
+
+def second_generation_entry(pin: Pin) -> dict[str, object]:
+    variants = {
+        name: {
+            "hash": variant_hash({path: blob.digest for path, blob in build.files.items()}),
+            "hash_type": "git_lfs_concat",
+        }
+        for name, build in pin.builds.items()
+    }
+    return {"repo_id": pin.repo, "sha": pin.commit, "variants": variants}
+
+
+def third_generation_entry(pin: Pin) -> dict[str, object]:
+    wanted: dict[str, object] = {"revision": pin.commit if pin.spec.is_range else pin.spec.ref}
+    if pin.spec.major is not None:
+        wanted = {"version": pin.spec.major}
+    return {"dependency": {"repo-id": pin.repo, **wanted}, "lock": {"commit": pin.commit}}

@@ -1,0 +1,65 @@
+"""From the model to the text of a lock. Equal locks give equal text, on any machine."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from kernel_lock.lock.model import LOCK_VERSION, Build, Lock, Pin
+
+_HEADER = "# Written by kernel-lock. Commit this file, and change it with `kernel-lock update`."
+
+
+def render_lock(lock: Lock) -> str:
+    lines = [_HEADER]
+    lines += _pairs({"lock-version": LOCK_VERSION, "declined": [*map(str, sorted(lock.declined))]})
+    for spec in sorted(lock.pins):
+        lines += _pin_lines(lock.pins[spec])
+    # TOML cut at the end of a line is still valid. This shows that the file is whole.
+    return "\n".join([*lines, "", "[end]", ""])
+
+
+def _pin_lines(pin: Pin) -> Iterator[str]:
+    yield "\n[[kernel]]"
+    yield from _pairs(
+        {
+            "spec": str(pin.spec),
+            "repo-type": pin.repo_type,
+            "commit": pin.commit,
+            "trusted-publisher": pin.trusted_publisher,
+            "source": pin.source,
+            "override": pin.override and str(pin.override),
+            "required-by": [*map(str, pin.required_by)],
+        }
+    )
+    yield "\n[kernel.variants]"
+    for name in sorted(pin.builds):
+        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+        facts = ", ".join(_pairs(_facts(pin.builds[name])))
+        yield f"{key} = {{ {facts} }}" if facts else f"{key} = {{}}"
+    for names, files in pin.file_groups().items():
+        yield "\n[[kernel.files]]\nvariants = ["
+        yield from (f"    {_value(name)}," for name in names)
+        yield "]\n[kernel.files.paths]"
+        yield from (f'{_value(path)} = "{blob}"' for path, blob in files.items())
+
+
+def _facts(build: Build) -> dict[str, object]:
+    return {
+        "metadata": build.metadata and f"sha256:{build.metadata}",
+        "id": build.id,
+        "depends": [*map(str, build.depends)],
+        "python-depends": [*build.python_depends],
+        "kernels-minver": build.kernels_minver,
+        "archs": [*build.archs],
+        "layout": None if build.layout == "files" else build.layout,
+        "signer": build.signer,
+    }
+
+
+def _pairs(values: Mapping[str, object]) -> list[str]:
+    return [f"{key} = {_value(value)}" for key, value in values.items() if value not in (None, [])]
+
+
+def _value(value: object) -> str:
+    # For strings, integers, booleans and lists of them, JSON is TOML, but for one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,0 +1,110 @@
+"""What differs between two locks, in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from kernel_lock.lock.model import Lock, Pin
+from kernel_lock.lock.selection import Gap, select
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.target import Target
+from kernel_lock.text import count, some
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: Literal["add", "update", "remove", "decline"]
+    spec: Spec
+    old: Pin | None = None
+    new: Pin | None = None
+
+    @property
+    def gained(self) -> list[str]:
+        return sorted(_build_names(self.new) - _build_names(self.old))
+
+    @property
+    def lost(self) -> list[str]:
+        return sorted(_build_names(self.old) - _build_names(self.new))
+
+    @property
+    def summary(self) -> str:
+        old, new = self.old, self.new
+        if old and new and _place(old) != _place(new):
+            return f"{_place(old)} -> {_place(new)}"
+        if old and new:
+            return f"{_place(new)} ({', '.join(_other_differences(old, new))})"
+        if new:
+            reason = f", required by {some(new.required_by)}" if new.required_by else ""
+            return f"{_place(new)} ({count(len(new.builds), 'build')}{reason})"
+        return _place(old) if old else ""
+
+    def warnings(self) -> Iterator[str]:
+        old, new = self.old, self.new
+        if new is None:
+            return
+        if new.repo_type == "model":
+            yield f"{new.spec} is only in a legacy model-type repository, which the Hub is removing"
+        if not (new.trusted_publisher or new.is_fork) and (old is None or old.trusted_publisher):
+            yield f"{new.spec.publisher} is not a trusted publisher: {new.spec} needs `trust_remote_code`"
+        if new.source and not new.is_fork and (old is None or old.source != new.source):
+            yield f"{new.spec} has moved to {new.source}, by a redirect or a rename"
+        if old and (unsigned := _lost_signatures(old, new)):
+            yield f"{new.spec} is no longer signed: {some(unsigned)}"
+        bare = [name for name, build in new.builds.items() if build.metadata is None]
+        if bare and (old is None or old.commit != new.commit):
+            yield f"{new.spec} has builds without metadata, which only kernels 0.12 and 0.13 load: {some(bare)}"
+
+
+def changes_between(old: Lock, new: Lock) -> list[Change]:
+    changes = []
+    for spec in sorted({*new.pins, *new.declined} | {*old.pins, *old.declined}):
+        before, after = old.pins.get(spec), new.pins.get(spec)
+        if after and before != after:
+            changes.append(Change("update" if before else "add", after.spec, before, after))
+        elif spec in new.declined and spec not in old.declined:
+            changes.append(Change("decline", spec, before))
+        elif not after and spec not in new.declined:
+            changes.append(Change("remove", spec, before))
+    return changes
+
+
+def lost_targets(old: Lock, new: Lock, targets: tuple[Target, ...]) -> list[Gap]:
+    """Gaps that moving pins has opened, even by way of a new dependency."""
+    before = {(gap.pin.spec, gap.target) for gap in select(old, targets).gaps}
+    return [
+        gap
+        for gap in select(new, targets).gaps
+        if (gap.pin.spec, gap.target) not in before
+        and any(spec in old.pins for spec in (gap.pin.spec, *gap.pin.required_by))
+    ]
+
+
+def _build_names(pin: Pin | None) -> set[str]:
+    return set(pin.builds) if pin else set()
+
+
+def _place(pin: Pin) -> str:
+    return f"{pin.source}@{pin.short_commit}" if pin.source else pin.short_commit
+
+
+def _other_differences(old: Pin, new: Pin) -> Iterator[str]:
+    if old.trusted_publisher != new.trusted_publisher:
+        yield "now trusted" if new.trusted_publisher else "no longer trusted"
+    if old.override != new.override:
+        yield f"overridden with {new.override}" if new.override else "no longer overridden"
+    if old.required_by != new.required_by:
+        yield f"required by {some(new.required_by)}" if new.required_by else "now declared"
+    if old.repo_type != new.repo_type:
+        yield f"now from a {new.repo_type}-type repository"
+    if old.builds != new.builds:
+        is_verified = any(build.signer for build in new.builds.values())
+        yield "signatures verified" if is_verified else "signatures no longer required"
+
+
+def _lost_signatures(old: Pin, new: Pin) -> list[str]:
+    signed = {name for name, build in old.builds.items() if build.has_signature}
+    return [
+        name
+        for name, build in new.builds.items()
+        if not build.has_signature and (name in signed or (signed and name not in old.builds))
+    ]

@@ -1,0 +1,78 @@
+"""The offline gate: does the lock still say what the project needs?"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from kernel_lock.findings import Finding
+from kernel_lock.lock.declarations import Declarations
+from kernel_lock.lock.model import Lock
+from kernel_lock.lock.selection import Gap, select
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.target import Target
+from kernel_lock.parallel import parallel_map
+from kernel_lock.resolve.libraries import LIBRARIES, Library, find_library
+from kernel_lock.resolve.signatures import unverified_builds
+from kernel_lock.text import command, some
+
+
+def check_declarations(declarations: Declarations, lock: Lock) -> Iterator[Finding]:
+    for code, message in _differences(declarations, lock):
+        yield Finding(code=code, message=message, remedy="run `kernel-lock lock`")
+
+
+def _differences(declarations: Declarations, lock: Lock) -> Iterator[tuple[str, str]]:
+    roots = declarations.roots
+    needed = list(roots)
+    for spec in needed:  # Grows as dependencies turn up.
+        pin = lock.pins.get(spec)
+        if pin is None:
+            yield "not-locked", f"{spec} is {'declared' if spec in roots else 'needed'} but not locked"
+            continue
+        needed += [each for each in pin.depends if each not in {*needed, *declarations.declined}]
+        if pin.override != declarations.overrides.get(spec):
+            yield "stale-lock", f"the override of {spec} has changed since it was locked"
+        if bool(pin.required_by) == (spec in roots):
+            yield "stale-lock", f"{spec} is {'now' if spec in roots else 'no longer'} declared"
+        if unverified := unverified_builds(declarations, pin):
+            names = some(build.name for build in unverified)
+            yield "unverified-signature", f"{spec} needs a verified signature for {names}"
+    for spec in sorted(lock.pins.keys() - {*needed, *declarations.declined}):
+        yield "not-declared", f"{spec} is locked but not declared"
+    for spec in sorted(lock.declined ^ declarations.declined):
+        yield "stale-lock", f"{spec} is {'no longer' if spec in lock.declined else 'now'} declined"
+
+
+def check_targets(lock: Lock, targets: Iterable[Target]) -> Iterator[Finding]:
+    return map(gap_finding, select(lock, targets).gaps)
+
+
+def gap_finding(gap: Gap) -> Finding:
+    spec = gap.pin.spec
+    return Finding(
+        code="wrong-gpu" if gap.wrong_gpu else "no-build",
+        message=str(gap),
+        remedy=f"run `{command('update', spec)}` in case a build was added; "
+        f'or decline it with the override "{spec}" = false',
+    )
+
+
+def check_libraries(lock: Lock, python: str | None = None) -> Iterator[Finding]:
+    if lock.pins:
+        libraries = parallel_map(lambda name: find_library(name, python), LIBRARIES, workers=2)
+        for library in filter(None, libraries):
+            yield from _other_versions(lock, library)
+
+
+def _other_versions(lock: Lock, library: Library) -> Iterator[Finding]:
+    asked: defaultdict[str, set[Spec]] = defaultdict(set)
+    for use in library.uses:
+        asked[use.spec.repo_key].add(use.spec)
+    for repo, specs in sorted(asked.items()):
+        # A library can use two versions in different places, and a project just one of those.
+        locked = [pin.spec for pin in lock.pins_of(repo) if not pin.required_by]
+        if locked and not any(map(lock.covers, specs)):
+            yield Finding(
+                code="library-version",
+                message=f"{library} asks for {some(sorted(specs))}, but the lock has {some(locked)}",
+                remedy=f"run `{command('add', *sorted(specs))}`",
+            )

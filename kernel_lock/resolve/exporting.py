@@ -1,0 +1,34 @@
+"""Handing our pins to programs that read the lock of the `kernels` package."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from kernel_lock.lock.model import Lock
+from kernel_lock.lock.upstream import second_generation_entry, third_generation_entry
+from kernel_lock.lock.variant import Release, dotted
+
+
+def export_lock(lock: Lock, release: Release) -> str:
+    """The generation that this release of `kernels` reads."""
+    entry = third_generation_entry if release >= (0, 17) else second_generation_entry
+    # Upstream takes a repository's first entry, which should be one that somebody declared.
+    pins = sorted(lock.pins.values(), key=lambda pin: bool(pin.required_by))
+    return json.dumps([entry(pin) for pin in pins], indent=2) + "\n"
+
+
+def export_warnings(lock: Lock, release: Release) -> Iterator[str]:
+    readable = "kernel" if release >= (0, 14) else "model"
+    for spec, pin in lock.pins.items():
+        if pin.repo_type != readable:
+            yield (
+                f"kernels {dotted(release)} can't reach {spec}: it reads only {readable}-type "
+                f"repositories, and this pin is in a {pin.repo_type}-type one"
+            )
+        if pin.source:
+            yield f"{spec} is exported as {pin.source}, so code must ask for that name"
+    for repo, times in Counter(pin.repo for pin in lock.pins.values()).items():
+        if times > 1:
+            yield f"{repo} is locked {times} times, and `kernels` loads the first of them by name"
+    for spec in sorted(lock.declined):
+        yield f"{spec} is declined, which the exported lock can't say"

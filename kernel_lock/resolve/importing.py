@@ -1,0 +1,113 @@
+"""Taking over a project that uses the lock of the `kernels` package."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError
+from kernel_lock.files import read_text
+from kernel_lock.hub.api import Api
+from kernel_lock.hub.client import HubClient
+from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.blob import Blob, is_bytecode
+from kernel_lock.lock.model import Lock, Pin
+from kernel_lock.lock.project import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
+from kernel_lock.lock.reader import is_upstream_format
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.upstream import UpstreamPin, parse_upstream_lock, variant_hash
+from kernel_lock.resolve.relock import Outcome, Request, relock
+from kernel_lock.text import some
+
+_USUAL_NAMES = (LOCK_NAME, "hf-kernels.lock")
+
+
+def import_lock(project: Project, path: Path | None) -> Outcome:
+    if project.lock_path == project.folder / LOCK_NAME and not _is_ours(project.lock_path):
+        project = replace(project, lock_path=project.folder / LOCK_NAME_BESIDE_UPSTREAM)
+    usual = (project.folder / name for name in _USUAL_NAMES)
+    path = path or next((each for each in usual if each.exists() and each != project.lock_path), None)
+    declared = _declared(project)
+    if path is None and not declared:
+        raise KernelLockError(
+            f"{project.folder} has no JSON {LOCK_NAME} and no `[tool.kernels.dependencies]`",
+            "name the file, as in `kernel-lock import path/to/kernels.lock`",
+        )
+    entries = parse_upstream_lock(read_text(path, limits.LOCK_BYTES), path) if path else []
+    imported = {_spec_of(entry, declared): entry for entry in reversed(entries)}  # The first wins.
+    unlocked = [spec for spec in declared.values() if spec not in imported]
+    outcome = relock(
+        project,
+        Request(
+            add=[str(spec) for spec in sorted({*imported, *unlocked})],
+            only_if_no_dependency={spec for spec in imported if spec not in declared.values()},
+            commits={spec: entry.commit for spec, entry in imported.items()},
+            accept=partial(_check_hashes, imported),
+            create=True,
+        ),
+    )
+    if path:
+        outcome.warnings += [f"{path.name} does not lock {spec}, so it is pinned anew" for spec in unlocked]
+    return outcome
+
+
+def _is_ours(path: Path) -> bool:
+    return path.exists() and not is_upstream_format(read_text(path, limits.LOCK_BYTES))
+
+
+def _declared(project: Project) -> dict[str, Spec]:
+    specs = []
+    for repo, version in (project.pyproject().upstream_dependencies or {}).items():
+        if type(version) is not int and not isinstance(version, str):
+            raise KernelLockError(
+                f"the version of {repo} in `[tool.kernels.dependencies]` is neither a number nor a range",
+                f"correct {project.pyproject_path}",
+            )
+        specs.append(Spec.of_request(repo, None, version))
+    return {spec.repo_key: spec for spec in specs}
+
+
+def _spec_of(entry: UpstreamPin, declared: Mapping[str, Spec]) -> Spec:
+    """The older generations don't say what was asked for. Without a declaration, the commit is."""
+    if entry.ref:
+        return Spec(entry.repo, entry.ref)
+    return declared.get(entry.repo.lower()) or Spec(entry.repo, entry.commit)
+
+
+def _check_hashes(imported: Mapping[Spec, UpstreamPin], lock: Lock) -> None:
+    for spec, entry in imported.items():
+        pin = lock.pins.get(spec)
+        if pin and pin.commit == entry.commit and (wrong := _mismatches(entry, pin)):
+            raise KernelLockError(
+                f"the imported hashes of {entry.repo} at {pin.short_commit} differ from the Hub's: {some(wrong)}",
+                "find out which was changed before you trust either; nothing was written",
+            )
+
+
+def _mismatches(entry: UpstreamPin, pin: Pin) -> list[str]:
+    files = {b.repo_path(path): blob for b in pin.builds.values() for path, blob in b.files.items()}
+    if wrong := list(_mismatches_in(entry, files)):
+        # Old releases hashed bytecode too, which we never lock.
+        api = Api(HubClient(Patience.for_command()))
+        listed = dict(api.files(Repo.of(pin), pin.commit, "build"))
+        return sorted(set(wrong).intersection(_mismatches_in(entry, listed)))
+    return []
+
+
+def _mismatches_in(entry: UpstreamPin, files: Mapping[str, Blob]) -> Iterator[str]:
+    for name, expected in entry.variant_hashes.items():
+        prefix = f"build/{name}/"
+        digests = {p.removeprefix(prefix): b.digest for p, b in files.items() if p.startswith(prefix)}
+        if variant_hash(digests) != expected:
+            yield name
+    for path, expected in entry.file_ids.items():
+        if path.startswith("build/") and (path not in files or expected not in _ids(files[path])):
+            yield path
+
+
+def _ids(blob: Blob) -> tuple[str, ...]:
+    """Generation 1 names a large file by the git id of its LFS pointer."""
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{blob.digest}\nsize {blob.size}\n"
+    return (blob.digest,) if blob.in_git else (blob.digest, Blob.of(pointer.encode(), "git-sha1").digest)

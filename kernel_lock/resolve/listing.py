@@ -1,0 +1,138 @@
+"""From a commit to its builds, refusing one that is unsafe or only partly uploaded."""
+
+import base64
+import hashlib
+import json
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.api import Api, Commit
+from kernel_lock.hub.failures import FileNotThereError
+from kernel_lock.hub.files import FileFetch
+from kernel_lock.hub.inbox import MemoryInbox
+from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
+from kernel_lock.lock.model import METADATA, SIGNATURE, Build
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.table import Document, Table
+from kernel_lock.lock.upstream import dependency_spec
+from kernel_lock.settings import Settings
+from kernel_lock.text import some
+
+_OTHER_COMMIT = "pin another commit, with `kernel-lock update NAME --precise COMMIT` or an override"
+
+
+def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
+    title = api.commit_title(commit.repo, commit.id)
+    if (batch := re.search(r"batch (\d{1,9})/(\d{1,9})", title)) and int(batch[1]) < int(batch[2]):
+        raise _half_uploaded(commit, f"it is {batch[0]} of an upload")
+    files = _files_by_build(api, commit)
+    contents = fetch_documents(
+        api,
+        commit,
+        {f"build/{name}/{METADATA}": each[METADATA] for name, each in files.items() if METADATA in each},
+    )
+    return {
+        name: _build(commit, name, each, contents[each[METADATA]])
+        if METADATA in each
+        else Build(name=name, files=each)
+        for name, each in sorted(files.items())
+    }
+
+
+def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict[Blob, bytes]:
+    """Small files of a commit, in memory."""
+    if sum(blob.size for blob in set(files.values())) > 4 * limits.DOCUMENT_BYTES:
+        raise KernelLockError(
+            f"the metadata of {_name(commit)} is larger than the limit of "
+            f"{4 * limits.DOCUMENT_BYTES // 1_000_000} MB",
+            _OTHER_COMMIT,
+        )
+    inbox = MemoryInbox(files)
+    FileFetch(api.client, commit.repo, commit.id, inbox).run(batch=Settings.from_environment().batch)
+    return inbox.contents
+
+
+def _files_by_build(api: Api, commit: Commit) -> dict[str, dict[str, Blob]]:
+    files: defaultdict[str, dict[str, Blob]] = defaultdict(dict)
+    with suppress(FileNotThereError):
+        for number, (path, blob) in enumerate(api.files(commit.repo, commit.id, "build")):
+            if number == limits.FILES_PER_KERNEL:
+                raise KernelLockError(
+                    f"{_name(commit)} has more than the limit of {number:,} files", _OTHER_COMMIT
+                )
+            if not is_safe_path(path) or not path.startswith("build/"):
+                raise KernelLockError(f"{_name(commit)} lists the unsafe path `{path}`", _OTHER_COMMIT)
+            name, _, inner = path.removeprefix("build/").partition("/")
+            if inner and not is_bytecode(inner):
+                files[name][inner] = blob
+    if not files:
+        raise KernelLockError(
+            f"{_name(commit)} has no builds in its `build` folder",
+            "check that this is a kernel, and the right ref",
+        )
+    return files
+
+
+def _build(commit: Commit, name: str, files: dict[str, Blob], content: bytes) -> Build:
+    document = Document(f"build/{name}/{METADATA} of {_name(commit)}", "", _OTHER_COMMIT)
+    try:
+        values = json.loads(content)
+    except (ValueError, RecursionError):
+        values = None
+    if not isinstance(values, dict):
+        document.fail("not a JSON object")
+    metadata = Table(document, "", values)
+    if "digest" in values and (faults := _digest_faults(metadata.table("digest"), files)):
+        raise _half_uploaded(commit, f"{name} disagrees with its own digest: {some(faults)}")
+    build = Build(
+        name=name,
+        files=files,
+        metadata=hashlib.sha256(content).hexdigest(),
+        id=metadata.get("id", str),
+        depends=tuple(sorted(set(map(dependency_spec, metadata.tables("kernel-depends"))))),
+        python_depends=metadata.strings("python-depends"),
+        kernels_minver=metadata.get("kernels-minver", str),
+        archs=metadata.table("backend").strings("archs"),
+        layout=metadata.get("build-layout", str) or "files",
+    )
+    words = [build.id, build.kernels_minver, build.layout, *build.python_depends, *build.archs]
+    if not all(word.isprintable() for word in words if word):
+        document.fail("a value has control characters")
+    return build
+
+
+def _digest_faults(digest: Table, files: Mapping[str, Blob]) -> list[str]:
+    if not digest.values:
+        return []
+    expected = {
+        path: value for path, value in digest.require("files", dict).items() if not is_bytecode(path)
+    }
+    algorithm = digest.require("algorithm", str).lower()
+    present = files.keys() - {METADATA, SIGNATURE}
+    changed = [
+        path
+        for path in present & expected.keys()
+        if files[path].algorithm == algorithm
+        and base64.b64encode(bytes.fromhex(files[path].digest)).decode() != expected[path]
+    ]
+    return [
+        *(f"{path} is missing" for path in sorted(expected.keys() - files.keys())),
+        *(f"{path} is extra" for path in sorted(present - expected.keys())),
+        *(f"{path} differs" for path in sorted(changed)),
+    ]
+
+
+def _half_uploaded(commit: Commit, evidence: str) -> KernelLockError:
+    return KernelLockError(
+        f"{_name(commit)} looks half-uploaded: {evidence}",
+        f"try again once the upload has finished, or {_OTHER_COMMIT}",
+    )
+
+
+def _name(commit: Commit) -> str:
+    return f"{commit.repo} at {commit.id[:7]}"

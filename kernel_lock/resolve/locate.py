@@ -1,0 +1,123 @@
+"""From a spec to the commit that it means today."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.api import Api, Commit, Refs
+from kernel_lock.hub.failures import NotFoundError
+from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.spec import Spec, is_commit, major_version
+from kernel_lock.lock.table import Document
+from kernel_lock.parallel import once_per_argument
+from kernel_lock.text import closest, command, some
+
+_STATUS_FILE = "kernel-status.toml"
+
+
+class Locator:
+    """Looks in the kernel-type repository first, then in the legacy model-type one."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._refs = once_per_argument(api.refs)
+
+    def locate(self, spec: Spec) -> Commit:
+        if is_commit(spec.ref):
+            return self.commit(spec.repo, spec.ref)
+        seen = []
+        for refs in self._each_refs(spec.repo):
+            seen.append(refs)
+            if commit := _by_name(refs, spec):
+                return Commit(refs.repo, commit)
+            is_revision = spec.looks_like_commit or spec.ref.startswith("refs/")
+            if is_revision and (found := self._api.commit(refs.repo, spec.ref)):
+                return found
+        raise _no_such_ref(spec, seen)
+
+    def commit(self, name: str, revision: str) -> Commit:
+        for repo in _repos(name):
+            if found := self._api.commit(repo, revision):
+                return found
+        raise NotFoundError(
+            f"{name} has no commit {revision}, or the repository is private or missing",
+            "check the commit and the name; for a private repository, run `hf auth login`",
+        )
+
+    def redirect(self, commit: Commit) -> Commit | None:
+        """Where the commit's `kernel-status.toml` sends its users. One hop, as upstream does."""
+        content = self._api.document(commit.repo, commit.id, _STATUS_FILE)
+        if content is None:
+            return None
+        name, remedy = f"{_STATUS_FILE} of {commit.repo}", "tell its publisher, or lock another ref"
+        status = Document(name, content.decode(errors="replace"), remedy).parse_toml()
+        if status.require("kind", str) != "redirect":
+            status.fail("kind", "is not `redirect`")
+        text = f"{status.require('destination', str)}@{status.get('revision', str) or 'main'}"
+        return self.locate(status.spec("destination", text))
+
+    def newest_version(self, name: str) -> Spec:
+        seen = []
+        for refs in self._each_refs(name):
+            seen.append(refs)
+            if majors := _majors(refs):
+                return Spec(name, f"v{max(majors)}")
+        branch = "main" if "main" in seen[0].branches else min(seen[0].branches, default="main")
+        raise NotFoundError(
+            f"{name} has no version branch such as `v1`",
+            f"name a ref, as in `{command('add', f'{name}@{branch}')}`",
+        )
+
+    def newest_major(self, name: str) -> int | None:
+        return max(_majors(next(self._each_refs(name))), default=None)
+
+    def _each_refs(self, name: str) -> Iterator[Refs]:
+        failures = []
+        for repo in _repos(name):
+            try:
+                refs = self._refs(repo)
+            except NotFoundError as error:
+                failures.append(error)
+            else:
+                yield refs
+        if len(failures) == len(_repos(name)):
+            raise failures[0]
+
+
+def _repos(name: str) -> list[Repo]:
+    return [Repo("kernel", name), Repo("model", name)]
+
+
+def _majors(refs: Refs) -> list[int]:
+    return [major for name in refs.branches if (major := major_version(name)) is not None]
+
+
+def _by_name(refs: Refs, spec: Spec) -> str | None:
+    if not spec.is_range:
+        return refs.branches.get(spec.ref) or refs.tags.get(spec.ref)
+    try:
+        wanted = SpecifierSet(spec.ref)
+    except InvalidSpecifier:
+        raise KernelLockError(
+            f"`{spec.ref}` in {spec} is not a range of versions", "write it like `>=0.1,<0.2`"
+        ) from None
+    releases = {}
+    for tag, commit in refs.tags.items():
+        with suppress(InvalidVersion):
+            if tag.startswith("v"):
+                releases[Version(tag[1:])] = commit
+    best = max(wanted.filter(releases), default=None)
+    return None if best is None else releases[best]
+
+
+def _no_such_ref(spec: Spec, seen: list[Refs]) -> NotFoundError:
+    names = sorted({name for refs in seen for name in (*refs.branches, *refs.tags)})
+    likely = f"v{spec.ref}" if f"v{spec.ref}" in names else closest(spec.ref, names)
+    what = "tag that matches" if spec.is_range else "branch, tag or commit"
+    return NotFoundError(
+        f"{spec.repo} has no {what} `{spec.ref}`; it has {some(names, limit=8) or 'no refs'}",
+        f"did you mean `{spec.repo}@{likely}`?" if likely else "use one of those",
+    )

@@ -1,0 +1,130 @@
+"""Checking Sigstore signatures when a kernel is locked, so that no job ever has to.
+
+The signature covers `metadata.json`, whose digest covers every other file. The lock records the
+hash of that metadata, and the cache checks files against its digest.
+"""
+
+import json
+import threading
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.api import Api, Commit
+from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.declarations import Declarations, Signer
+from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
+from kernel_lock.resolve.listing import fetch_documents
+from kernel_lock.text import some
+
+if TYPE_CHECKING:
+    from sigstore.verify import Verifier
+
+# The workflows that `kernels` itself accepts.
+_DEFAULT_SIGNERS = tuple(
+    Signer(
+        f"https://github.com/huggingface/{repo}/.github/workflows/{workflow}.yaml@refs/heads/main",
+        repository=f"https://github.com/huggingface/{repo}",
+    )
+    for repo, workflows in {
+        "kernels-community": ("build", "build-mac", "build-windows", "sign-old-builds"),
+        "kernels-community-rs": ("build",),
+    }.items()
+    for workflow in workflows
+)
+_REMEDY = (
+    "pin a signed commit, name the signer in `[tool.kernel-lock.signers]`, "
+    "or leave this publisher out of `require-signatures`"
+)
+
+
+def accepted_signers(declarations: Declarations, pin: Pin) -> tuple[Signer, ...]:
+    """Empty if the pin needs no signature. A fork can't escape the rule for its original."""
+    host = pin.repo.partition("/")[0].lower()
+    if not any(map(declarations.requires_signature, (host, pin.spec.publisher))):
+        return ()
+    return declarations.signers.get(host) or _DEFAULT_SIGNERS
+
+
+def unverified_builds(declarations: Declarations, pin: Pin) -> list[Build]:
+    identities = {signer.identity for signer in accepted_signers(declarations, pin)}
+    return [build for build in pin.builds.values() if identities and build.signer not in identities]
+
+
+class SignatureCheck:
+    def __init__(self, api: Api, declarations: Declarations, project_folder: Path) -> None:
+        self._api = api
+        self._declarations = declarations
+        self._folder = project_folder
+        self._mutex = threading.Lock()
+
+    def apply(self, pin: Pin) -> Pin:
+        """The pin with each build's signer recorded, where the declarations require one."""
+        signers = accepted_signers(self._declarations, pin)
+        if not signers:
+            return replace(pin, builds={n: replace(b, signer=None) for n, b in pin.builds.items()})
+        builds = unverified_builds(self._declarations, pin)
+        if unsigned := [b.name for b in builds if not (b.has_signature and b.metadata)]:
+            raise KernelLockError(
+                f"{pin.spec} at {pin.short_commit} has no signature for {some(unsigned)}", _REMEDY
+            )
+        files = {b.repo_path(path): b.files[path] for b in builds for path in (METADATA, SIGNATURE)}
+        contents = fetch_documents(self._api, Commit(Repo.of(pin), pin.commit), files)
+        signed = {}
+        for build in builds:
+            subject = f"{pin.spec} at {pin.short_commit} ({build.name})"
+            metadata, bundle = (contents[build.files[path]] for path in (METADATA, SIGNATURE))
+            with self._mutex:
+                signer = self._verify(subject, metadata, bundle, signers)
+            signed[build.name] = replace(build, signer=signer.identity)
+        return replace(pin, builds={**pin.builds, **signed})
+
+    def _verify(self, subject: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]) -> Signer:
+        verifier = self._verifier
+        from sigstore.errors import Error
+        from sigstore.models import Bundle
+        from sigstore.verify import policy
+
+        digest = json.loads(metadata).get("digest") or {}
+        if str(digest.get("algorithm")).lower() not in ("sha256", "sha512"):
+            raise KernelLockError(f"the signature of {subject} covers no files: it has no digest", _REMEDY)
+        reasons = []
+        for signer in signers:
+            rules: list[policy.VerificationPolicy] = [
+                policy.Identity(identity=signer.identity, issuer=signer.issuer)
+            ]
+            if signer.repository:
+                rules.append(policy.OIDCSourceRepositoryURI(signer.repository))
+            try:
+                verifier.verify_artifact(metadata, Bundle.from_json(bundle), policy.AllOf(rules))
+            except (Error, ValueError) as error:
+                reasons.append(" ".join(str(error).split())[:400])
+            else:
+                return signer
+        # Every signer but the right one fails on its identity, which tells least.
+        reason = min(reasons, key=lambda text: "SAN" in text)
+        raise KernelLockError(f"the signature of {subject} is bad: {reason}", _REMEDY)
+
+    @cached_property
+    def _verifier(self) -> "Verifier":
+        try:
+            from sigstore.errors import Error
+            from sigstore.models import TrustedRoot
+            from sigstore.verify import Verifier
+        except ImportError:
+            raise KernelLockError(
+                "`require-signatures` needs the `sigstore` package",
+                "install kernel-lock with its `sigstore` extra",
+            ) from None
+        root = self._declarations.trust_root
+        try:
+            if root:
+                return Verifier(trusted_root=TrustedRoot.from_file(str(self._folder / root)))
+            return Verifier.production()
+        except (Error, OSError, ValueError) as error:
+            raise KernelLockError(
+                f"cannot load {root or 'the public Sigstore trust root'}: {str(error)[:200]}",
+                "check the network, or the file that `sigstore-trust-root` names",
+            ) from None

@@ -1,0 +1,1 @@
+"""The hook: answering `kernels` from the lock, inside the user's process."""

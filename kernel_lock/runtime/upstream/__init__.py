@@ -1,0 +1,1 @@
+"""All that we know of the internals of `kernels` and of its callers."""

@@ -1,0 +1,20 @@
+"""Libraries that ask the Hub about kernels themselves, outside `kernels`."""
+
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from kernel_lock.runtime.session import session
+
+
+def patch_diffusers(attention_dispatch: ModuleType) -> None:
+    original = getattr(attention_dispatch, "get_organization_overview", None)
+    if original is None:
+        return
+
+    def get_organization_overview(publisher: str, **options: Any) -> Any:
+        trusted = session().trusts(publisher)
+        if trusted is None:
+            return original(publisher, **options)
+        return SimpleNamespace(trustedKernelPublisher=trusted)
+
+    vars(attention_dispatch)["get_organization_overview"] = get_organization_overview

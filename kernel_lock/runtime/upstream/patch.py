@@ -1,0 +1,195 @@
+"""Putting the lock behind `kernels`. We replace its source of facts, not its logic."""
+
+import inspect
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+import huggingface_hub
+from huggingface_hub import constants
+
+from kernel_lock.hub.repo import is_offline
+from kernel_lock.runtime.session import EMPTY_COMMIT, session
+from kernel_lock.runtime.upstream.seams import Arguments, Original, Seams, UnknownSeamError
+from kernel_lock.runtime.upstream.standins import AlwaysOnline, LockedApi, as_stock, unrecognised
+from kernel_lock.runtime.voice import refusals, warn_once
+
+_HARMLESS_HUB_FUNCTIONS = ("repo_folder_name", "strict")
+_ENTRY_POINTS = (
+    "get_kernel",
+    "get_kernel_variants",
+    "get_kernel_with_resolver",
+    "get_locked_kernel",
+    "has_kernel",
+    "install_kernel",
+    "load_kernel",
+)
+
+
+def patch_kernels(package: ModuleType) -> None:
+    if vars(package).setdefault("_kernel_lock_patched", mark := object()) is not mark:
+        return
+    seams, version = Seams(package), str(getattr(package, "__version__", "0"))
+    try:
+        _replace_the_hub(seams, version)
+        _replace_resolution(seams)
+        _replace_trust(seams)
+        _replace_cache_only_paths(seams)
+        _replace_validators(seams)
+        _watch_settings(seams)
+        if not seams.wrap("_import_from_path", _import_and_note, {"variant_path"}):
+            raise UnknownSeamError("no `_import_from_path`")
+    except UnknownSeamError as error:
+        _close_every_entry(seams, version, str(error))
+
+
+def _close_every_entry(seams: Seams, version: str, detail: str) -> None:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        with refusals():
+            raise unrecognised(version, detail)
+
+    # The helpers are for callers that bound an entry point before the hook was switched on.
+    for name in (*_ENTRY_POINTS, "_get_hf_api", "_import_from_path"):
+        if original := seams.find(name):
+            seams.replace(original, refuse)
+
+
+def _replace_the_hub(seams: Seams, version: str) -> None:
+    if seams.find("HfApi") is not huggingface_hub.HfApi:
+        raise UnknownSeamError("no `HfApi`")
+    seams.replace(huggingface_hub.HfApi, partial(LockedApi.or_stock, version))
+    seams.replace(constants, AlwaysOnline())
+    for name in ("snapshot_download", "file_exists"):
+        if function := seams.find(name):
+            seams.replace(function, getattr(LockedApi(version), name))
+    for name, value in seams.globals():
+        if _leads_to_the_hub(value) and name not in _HARMLESS_HUB_FUNCTIONS:
+            raise UnknownSeamError(f"it uses `{name}` of huggingface_hub")
+
+
+def _leads_to_the_hub(value: object) -> bool:
+    if isinstance(value, ModuleType):
+        return value.__name__.startswith("huggingface_hub")
+    return inspect.isroutine(value) and str(getattr(value, "__module__", "")).startswith("huggingface_hub")
+
+
+def _replace_resolution(seams: Seams) -> None:
+    """Requests become commits here, and only here is the whole spec known."""
+    has_local_kernels = seams.find("_get_local_kernel_overrides") is not None
+    oid = seams.find("Oid")
+
+    def select(original: Original, call: Arguments) -> str:  # To 0.17.
+        repo, revision, version = call["repo_id"], call["revision"], call["version"]
+        if revision is not None or version is None:
+            revision = original(**call)  # Needs no Hub: it applies the default, or raises.
+        # A layer resolves its version before `get_kernel` looks at LOCAL_KERNELS.
+        if has_local_kernels and repo in _local_kernels() and not session().covers(repo, revision, version):
+            return EMPTY_COMMIT
+        pin = session().answer(repo, revision, version)
+        return pin.commit if pin else str(_ask_the_hub(repo, original, call))
+
+    def resolve(original: Original, call: Arguments) -> object:  # From 0.17.
+        kernel = call.get("kernel")
+        repo, wanted = (kernel.repo_id, kernel.version) if kernel else (call["repo_id"], call["version"])
+        revision, version = getattr(wanted, "revision", None), getattr(wanted, "version", None)
+        if pin := session().answer(repo, revision, version):
+            return oid.from_str(pin.commit) if oid else pin.commit
+        return _ask_the_hub(repo, original, call)
+
+    found = [
+        seams.wrap("select_revision_or_version", select, {"repo_id", "revision", "version"}),
+        seams.wrap("resolve_kernel_version", resolve, {"kernel"}, {"repo_id", "version"}),
+    ]
+    if not any(found):
+        raise UnknownSeamError("no version resolution")
+
+
+def _ask_the_hub(repo: str, original: Original, call: Arguments) -> object:
+    commit = _call_as_stock(original, call)
+    session().let_through(repo, str(commit))
+    return commit
+
+
+def _call_as_stock(original: Original, call: Arguments) -> Any:
+    if "local_files_only" in call:
+        call["local_files_only"] |= is_offline()
+    with as_stock():
+        return original(**call)
+
+
+def _replace_trust(seams: Seams) -> None:
+    # Wrapped because upstream turns whatever goes wrong in its check into a `ValueError`.
+    def check(original: Original, call: Arguments) -> None:
+        trusted = session().trusts(call["repo_id"])
+        if trusted is None:
+            _call_as_stock(original, call)
+        elif not trusted:
+            original(**call)  # Upstream decides what `trust_remote_code` allows.
+
+    seams.wrap("_check_trust_remote_code", check, {"repo_id"})
+
+
+def _replace_cache_only_paths(seams: Seams) -> None:
+    """These choose among the folders on disk. Send them to their twins, which ask for a list."""
+
+    def divert(name: str, twin_name: str) -> None:
+        def replacement(original: Original, call: Arguments) -> Any:
+            if session().answer(call["repo_id"], str(call["revision"])) is None:
+                return original(**call)
+            accepted = inspect.signature(twin).parameters
+            return twin(**{key: value for key, value in call.items() if key in accepted})
+
+        twin = seams.find(twin_name)
+        if seams.wrap(name, replacement, {"repo_id", "revision"}) and twin is None:
+            raise UnknownSeamError(f"no `{twin_name}`")
+
+    divert("_resolve_local_variant_path", "install_kernel")  # 0.15 and 0.16.
+    divert("resolve_hub_cache_kernel", "resolve_hub_kernel")  # From 0.17.
+
+
+def _replace_validators(seams: Seams) -> None:
+    """For a locked load they would hash again, write receipts and reach the network."""
+
+    def unless_verified(original: Original) -> Callable[..., None]:
+        def validate_kernel(self: object, *, kernel: Any) -> None:
+            if not session().has_verified(kernel.variant_path):
+                original(self, kernel=kernel)
+
+        return validate_kernel
+
+    for name in ("DigestValidator", "SignatureValidator"):
+        if validator := seams.find(name):
+            original = getattr(validator, "validate_kernel", None)
+            if not original or list(inspect.signature(original).parameters)[1:] != ["kernel"]:
+                raise UnknownSeamError(f"`{name}` has changed")
+            validator.validate_kernel = unless_verified(original)
+
+
+def _watch_settings(seams: Seams) -> None:
+    def never_latest(original: Original, call: Arguments) -> bool:
+        if original(**call):
+            warn_once("UNSTABLE_KERNELS_ALL_LATEST is ignored: the lock decides what loads")
+        return False
+
+    def warn_of_local_kernels(original: Original, call: Arguments) -> Any:
+        for repo, path in _local_kernels().items():
+            warn_once(f"LOCAL_KERNELS replaces {repo} with {path}, which the lock does not cover")
+        return original(**call)
+
+    if not seams.wrap("_use_latest_kernels", never_latest) and seams.find("LatestHubResolver"):
+        raise UnknownSeamError("no `_use_latest_kernels`")
+    seams.wrap("_get_local_kernel_overrides", warn_of_local_kernels)
+
+
+def _local_kernels() -> dict[str, str]:
+    entries = (entry.partition("=") for entry in os.environ.get("LOCAL_KERNELS", "").split(":"))
+    return {repo: path for repo, _, path in entries if path}
+
+
+def _import_and_note(original: Original, call: Arguments) -> Any:
+    module = original(**call)
+    session().note_import(Path(call["variant_path"]))
+    return module

@@ -1,0 +1,133 @@
+"""What `kernels` gets in place of `huggingface_hub`: the same calls, answered from the lock."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import huggingface_hub
+from huggingface_hub import constants
+from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub.hf_api import RepoFolder
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.repo import is_offline
+from kernel_lock.lock.model import METADATA
+from kernel_lock.runtime.session import session
+from kernel_lock.runtime.voice import refusals
+from kernel_lock.store.layout import cache_root
+
+_standing_aside = ContextVar("standing_aside", default=False)
+
+
+@contextmanager
+def as_stock() -> Iterator[None]:
+    """Give upstream the real Hub, for a request that is let through."""
+    token = _standing_aside.set(True)
+    try:
+        yield
+    finally:
+        _standing_aside.reset(token)
+
+
+def unrecognised(kernels_version: str, detail: str) -> KernelLockError:
+    return KernelLockError(
+        f"kernels {kernels_version} has internals that kernel-lock doesn't recognise ({detail})",
+        "upgrade kernel-lock, or install a release of `kernels` that it supports",
+    )
+
+
+class AlwaysOnline:
+    """For `constants`. Upstream's offline path skips the trust check and picks from the disk."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "HF_HUB_OFFLINE" and not _standing_aside.get():
+            return False
+        return getattr(constants, name)
+
+
+class LockedApi:
+    """For `HfApi`."""
+
+    def __init__(self, kernels_version: str, **options: Any) -> None:
+        self._version = kernels_version
+        self._options = options
+
+    @classmethod
+    def or_stock(cls, kernels_version: str, **options: Any) -> Any:
+        return huggingface_hub.HfApi(**options) if _standing_aside.get() else cls(kernels_version, **options)
+
+    @cached_property
+    def _hub(self) -> Any:
+        return huggingface_hub.HfApi(**self._options)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse(f"it calls HfApi.{name}")
+
+    def _refuse(self, detail: str) -> NoReturn:
+        with refusals():
+            raise unrecognised(self._version, detail)
+
+    def get_organization_overview(self, publisher: str, **_: Any) -> Any:
+        return SimpleNamespace(trustedKernelPublisher=False)  # A trusted one never gets here.
+
+    def list_repo_refs(self, repo_id: str, **_: Any) -> Any:
+        """Only upstream's hint at another version asks this. No load depends on it."""
+        branches = [
+            SimpleNamespace(name=pin.spec.ref, ref=pin.spec.ref, target_commit=pin.commit)
+            for pin in session().pins_of(repo_id)
+        ]
+        return SimpleNamespace(branches=branches, tags=[])
+
+    def list_repo_tree(self, repo_id: str, path_in_repo: str | None = None, **options: Any) -> Any:
+        if pin := session().answer(repo_id, options.get("revision")):
+            if path_in_repo != "build" or options.get("recursive"):
+                self._refuse(f"it lists `{path_in_repo}`")
+            names = list(pin.builds)
+        elif is_offline():
+            names = self._cached_builds(repo_id, options)
+        else:
+            return self._hub.list_repo_tree(repo_id, path_in_repo, **options)
+        return [RepoFolder(path=f"build/{name}", oid="") for name in names]  # type: ignore[no-untyped-call]
+
+    def _cached_builds(self, repo_id: str, options: dict[str, Any]) -> list[str]:
+        snapshot = self._hub.snapshot_download(
+            repo_id, cache_dir=cache_root(), local_files_only=True, allow_patterns="-", **options
+        )
+        return [folder.name for folder in Path(snapshot).glob("build/*")]
+
+    def file_exists(self, repo_id: str, filename: str, **options: Any) -> Any:
+        pin = session().answer(repo_id, options.get("revision"))
+        if pin is None:
+            return self._hub.file_exists(repo_id, filename, **options)
+        found = re.fullmatch(r"build/([^/]+)/(.+)", filename)
+        return bool(found and found[1] in pin.builds and found[2] in pin.builds[found[1]].files)
+
+    def hf_hub_download(self, repo_id: str, filename: str, **options: Any) -> Any:
+        pin = session().answer(repo_id, options.get("revision"))
+        if pin is None:
+            return self._hub.hf_hub_download(repo_id, filename, **options)
+        if filename == "kernel-status.toml":
+            raise EntryNotFoundError("any redirect was followed when the kernel was locked")
+        found = re.fullmatch(rf"build/([^/]+)/{METADATA}", filename)
+        if not found or found[1] not in pin.builds:
+            self._refuse(f"it downloads `{filename}`")
+        return str(session().metadata(pin, pin.builds[found[1]], self._version))
+
+    def snapshot_download(self, repo_id: str, **options: Any) -> Any:
+        pin = session().answer(repo_id, options.get("revision"))
+        if pin is None:
+            return self._hub.snapshot_download(repo_id, **options)
+        patterns = options.get("allow_patterns") or ["everything"]
+        if patterns == "build/*":
+            return str(session().install_all(pin))
+        names = [found[1] for each in patterns if (found := re.fullmatch(r"build/([^/*]+)/\*", each))]
+        if len(names) != len(patterns):
+            self._refuse(f"it downloads {patterns}")
+        return str(session().install(pin, names, self._version))

@@ -1,0 +1,134 @@
+"""The cache as the rest of the program sees it: ask for a build, get the locked bytes."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import Literal
+
+from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
+from kernel_lock.files import private_folder
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.model import METADATA, Build, Pin
+from kernel_lock.store.layout import Layout, cache_root
+from kernel_lock.store.receipts import drop_receipt, has_receipt, write_receipt
+from kernel_lock.store.repair import Progress, Repair, unmendable
+from kernel_lock.store.sources import Source
+from kernel_lock.store.survey import Damage, Inspector, Survey
+from kernel_lock.store.writing import Writer, remove, writing
+from kernel_lock.text import count, some
+from kernel_lock.turns import Turn
+
+logger = logging.getLogger(__name__)
+
+
+class Cache:
+    def __init__(
+        self,
+        source: Source | None = None,
+        *,
+        size_only: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
+        self._source = source
+        self._size_only = size_only
+        self._progress = progress or Progress()
+
+    def layout(self, pin: Pin) -> Layout:
+        return Layout(cache_root(), pin)
+
+    def ensure(self, pin: Pin, builds: Sequence[Build], *, rehash: bool = False) -> None:
+        """Return only when each build's folder holds the locked files, and no other code."""
+        layout = self.layout(pin)
+        todo = list(builds)
+
+        def done() -> bool:
+            todo[:] = [build for build in todo if rehash or not self._is_verified(layout, build)]
+            return not todo
+
+        self._in_turn(pin, done, lambda turn: self._repair(pin, todo, turn).builds())
+        if not os.path.exists(layout.ref):
+            with suppress(OSError), writing(layout) as writer:  # The cache may be read-only.
+                writer.write_ref()
+
+    def ensure_metadata(self, pin: Pin, build: Build) -> Path:
+        """Like `ensure`, for the one file that `kernels` reads before it decides to load."""
+        path = self.layout(pin).build(build) / METADATA
+        assert build.metadata is not None
+        by_sha256 = Blob("sha256", build.metadata, build.files[METADATA].size)
+
+        def done() -> bool:
+            return Inspector().holds(path, by_sha256)
+
+        self._in_turn(pin, done, lambda turn: self._repair(pin, [build], turn).metadata())
+        if not done():
+            raise unmendable(pin, build, [Damage(METADATA, "changed")])
+        return path
+
+    def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
+        """From names and sizes alone."""
+        survey = Survey.take(self.layout(pin).build(build), build)
+        return "cached" if survey.looks_whole else "absent" if survey.is_absent else "damaged"
+
+    def damage(self, pin: Pin, build: Build, inspector: Inspector | None = None) -> list[Damage]:
+        """What is wrong with a build. With an inspector, receipts are not believed."""
+        layout = self.layout(pin)
+        if inspector is None and self._is_verified(layout, build):
+            return []
+        survey = Survey.take(layout.build(build), build)
+        with file_errors(f"read {survey.folder}"):
+            damage = (inspector or Inspector()).damage(survey)
+        if damage:
+            drop_receipt(layout, survey)
+        return damage
+
+    def remove_unlocked_build(self, pin: Pin, name: str) -> None:
+        folder = self.layout(pin).snapshot / "build" / name
+        if name not in pin.builds and os.path.lexists(folder):
+            logger.warning("removing %s, which is no build of %s", folder, pin.spec)
+            with file_errors(f"remove {folder}, which is no build of {pin.spec}"):
+                remove(folder)
+
+    def _is_verified(self, layout: Layout, build: Build) -> bool:
+        survey = Survey.take(layout.build(build), build)
+        return survey.looks_whole if self._size_only else has_receipt(layout, survey)
+
+    def _repair(self, pin: Pin, builds: Sequence[Build], turn: Turn) -> Repair:
+        return Repair(self.layout(pin), pin, builds, self._source, self._progress, turn.pulse)
+
+    def _in_turn(self, pin: Pin, done: Callable[[], bool], work: Callable[[Turn], None]) -> None:
+        """Have one process do the work while the others wait, and share its outage if it fails."""
+        if done():
+            return
+        layout = self.layout(pin)
+        turn = Turn(_folder_for_turns(layout), "kernel-lock", str(pin.spec))
+        source = self._source.name if self._source else None
+        while not turn.try_take():
+            outage = turn.wait().split("\n")
+            if done():
+                return
+            # Else each rank in turn would sit through the same retries.
+            if len(outage) == 3 and outage[0] == source:
+                raise UnavailableError(*outage[1:])
+        try:
+            with file_errors(f"read the cache at {layout.root}"):
+                if not done():
+                    work(turn)
+        except UnavailableError as error:
+            turn.leave_note(f"{source}\n{error.cause}\n{error.remedy}")
+            raise
+        finally:
+            turn.release()
+
+
+def _folder_for_turns(layout: Layout) -> Path | None:
+    with suppress(OSError):
+        layout.locks.mkdir(parents=True, exist_ok=True)
+        if os.access(layout.locks, os.W_OK):
+            return layout.locks
+    with suppress(OSError):
+        if private := private_folder():
+            (private / layout.name).mkdir(exist_ok=True)
+            return private / layout.name
+    return None

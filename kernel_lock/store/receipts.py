@@ -1,0 +1,54 @@
+"""Remembering that a build was hashed, so that a warm start need only look at it.
+
+A receipt is an empty file. Its name is a hash of what the lock says and of each file's
+stamp, so any change to either makes it unfindable, and writing one can't race.
+"""
+
+import hashlib
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from kernel_lock.files import private_folder
+from kernel_lock.store.layout import Layout
+from kernel_lock.store.survey import Survey
+
+# A file this young could be written again without its times changing, on a coarse clock.
+_RACY_NS = 2_000_000_000
+
+
+def has_receipt(layout: Layout, survey: Survey) -> bool:
+    return survey.looks_whole and any(map(os.path.exists, _places(layout, survey)))
+
+
+def write_receipt(layout: Layout, survey: Survey) -> None:
+    now = time.time_ns()
+    if any(abs(now - stamp.mtime_ns) < _RACY_NS for stamp in survey.stamps.values()):
+        return
+    for place in _places(layout, survey):
+        with suppress(OSError):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.touch()
+            return
+
+
+def drop_receipt(layout: Layout, survey: Survey) -> None:
+    """For damage that left the stamps as they were, as a failing disk does."""
+    if survey.looks_whole:
+        for place in _places(layout, survey):
+            with suppress(OSError):
+                place.unlink()
+
+
+def _places(layout: Layout, survey: Survey) -> Iterator[Path]:
+    lines = [
+        f"{path} {blob.digest} {tuple(survey.stamps[path])}"
+        for path, blob in sorted(survey.build.files.items())
+    ]
+    name = hashlib.sha256("\n".join([str(survey.build.metadata), *lines]).encode()).hexdigest()
+    yield layout.receipts / name
+    # For a cache that is read-only, or someone else's.
+    if private := private_folder():
+        yield private / "verified" / name

@@ -1,0 +1,165 @@
+"""Comparing a build's folder with the lock."""
+
+import base64
+import hashlib
+import json
+import os
+import stat
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from kernel_lock.files import read_chunks
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.model import METADATA, Build
+
+# What Python, the dynamic linker or a kernel's own compiler could pick up.
+_CODE_SUFFIXES = (
+    *(".py", ".pyw", ".pyc", ".pyd", ".pth", ".zip", ".so", ".dylib", ".dll"),
+    *(".h", ".hpp", ".cuh", ".inl", ".c", ".cc", ".cpp", ".cu", ".cubin", ".ptx", ".metallib"),
+)
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced, as in git's index."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+
+class Damage(NamedTuple):
+    path: str
+    kind: Literal["missing", "changed", "stray", "unreadable"]
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.kind})"
+
+
+def stamp(path: str | Path) -> Stamp | None:
+    """`None` unless the path leads to a regular file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a build's folder holds, learnt without reading any file."""
+
+    folder: Path
+    build: Build
+    stamps: dict[str, Stamp]
+    strays: list[str]
+    is_absent: bool
+    """Whether the build was never fetched. `has_kernel` leaves its metadata there alone."""
+
+    @classmethod
+    def take(cls, folder: Path, build: Build) -> "Survey":
+        stamps, strays, present = {}, [], set()
+        for path, entry in _walk(str(folder)):
+            if path in build.files:
+                present.add(path)
+                if found := stamp(entry.path):
+                    stamps[path] = found
+            elif _is_code(entry):
+                strays.append(path)
+        is_absent = present <= {METADATA} and len(present) < len(build.files) and not strays
+        return cls(folder, build, stamps, sorted(strays), is_absent)
+
+    @property
+    def looks_whole(self) -> bool:
+        return not self.strays and all(
+            path in self.stamps and self.stamps[path].size == blob.size
+            for path, blob in self.build.files.items()
+        )
+
+
+def _walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Everything but real folders and Python's own `__pycache__`. Links are not followed."""
+    prefixes = [""]
+    for prefix in prefixes:
+        try:
+            entries = list(os.scandir(f"{folder}/{prefix}"))
+        except OSError:
+            continue
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield prefix + entry.name, entry
+            elif entry.name != "__pycache__":
+                prefixes.append(f"{prefix}{entry.name}/")
+
+
+def _is_code(entry: os.DirEntry[str]) -> bool:
+    name = entry.name.lower()
+    # A link to a folder imports as a package.
+    return name.endswith(_CODE_SUFFIXES) or ".so." in name or os.path.isdir(entry.path)
+
+
+class Inspector:
+    """Hashes files, each at most once for as long as it stays the same."""
+
+    def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
+        self._pulse = pulse
+        self._known: dict[tuple[Stamp, Blob], bool] = {}
+
+    def vouch(self, path: str, blob: Blob) -> None:
+        """Record that the file just written was hashed on its way in."""
+        if found := stamp(path):
+            self._known[found, blob] = True
+
+    def holds(self, path: str | Path, blob: Blob) -> bool:
+        found = stamp(path)
+        return found is not None and self._fault(path, found, blob) is None
+
+    def damage(self, survey: Survey) -> list[Damage]:
+        found = [Damage(path, "stray") for path in survey.strays]
+        for path, blob in survey.build.files.items():
+            if path not in survey.stamps:
+                found.append(Damage(path, "missing"))
+            elif fault := self._fault(f"{survey.folder}/{path}", survey.stamps[path], blob):
+                found.append(Damage(path, fault))
+        return sorted(found or (Damage(path, "changed") for path in self._digest_faults(survey)))
+
+    def _fault(
+        self, path: str | Path, found: Stamp, blob: Blob
+    ) -> Literal["changed", "unreadable"] | None:
+        if (found, blob) not in self._known:
+            try:
+                self._known[found, blob] = found.size == blob.size and blob.matches(self._read(path))
+            except OSError:
+                return "unreadable"
+        return None if self._known[found, blob] else "changed"
+
+    def _digest_faults(self, survey: Survey) -> Iterator[str]:
+        """Files that the metadata's digest rejects. It is stronger than SHA-1, and is what is signed."""
+        if survey.build.metadata is None:
+            return
+        content = (survey.folder / METADATA).read_bytes()
+        if hashlib.sha256(content).hexdigest() != survey.build.metadata:
+            yield METADATA
+            return
+        try:
+            digest = json.loads(content)["digest"]
+            algorithm, expected = digest["algorithm"].lower(), dict(digest["files"])
+            hashlib.new(algorithm)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return  # A digest is optional.
+        for path, blob in survey.build.files.items():
+            if blob.algorithm != algorithm and path in expected:
+                hasher = hashlib.new(algorithm)
+                for chunk in self._read(f"{survey.folder}/{path}"):
+                    hasher.update(chunk)
+                if base64.b64encode(hasher.digest()).decode() != expected[path]:
+                    yield path
+
+    def _read(self, path: str | Path) -> Iterator[bytes]:
+        for chunk in read_chunks(path):
+            self._pulse()
+            yield chunk

@@ -1,0 +1,128 @@
+"""Taking turns between processes, without ever being stuck behind one.
+
+Turns only save work. Some file systems ignore locks, so what is done in a turn
+must be correct even when two processes do it at once.
+"""
+
+import logging
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import filelock
+
+from kernel_lock import limits
+from kernel_lock.files import unique_name
+
+logger = logging.getLogger(__name__)
+
+_PULSE_SECONDS = 0.5
+_ANNOUNCE_AFTER_SECONDS = 5.0
+
+
+class Turn:
+    """A place in the queue for `name`, in `folder`. Without a folder it is always our turn."""
+
+    def __init__(self, folder: Path | None, name: str, subject: str) -> None:
+        self._folder = folder
+        self._name = name
+        self._subject = subject
+        # A frozen holder keeps its lock for good, so those waiting move on to the next one
+        # together, where again only one of them wins.
+        self._generation = 0
+        self._lock: filelock.BaseFileLock | None = None
+        self._last_pulse = 0.0
+
+    def try_take(self) -> bool:
+        if self._folder is None:
+            return True
+        try:
+            self._lock = _acquire(self._path("lock"))
+        except filelock.Timeout:
+            return False
+        return True
+
+    def release(self) -> None:
+        if self._lock:
+            self._lock.release()
+            self._lock = None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        while not self.try_take():
+            self.wait()
+        try:
+            yield
+        finally:
+            self.release()
+
+    def wait(self) -> str:
+        """Wait until the holder is done, dead or stalled. Returns the note it left, if any."""
+        first = last = self._read_note()
+        started = progressed = time.monotonic()
+        announced = False
+        while not self.try_take():
+            now = time.monotonic()
+            if (note := self._read_note()) != last:
+                last, progressed = note, now
+            if now - progressed > limits.STALL_SECONDS:
+                logger.warning(
+                    "the process working on %s has made no progress for %.0f s; going on without it",
+                    self._subject,
+                    limits.STALL_SECONDS,
+                )
+                self._generation += 1
+                return ""
+            if not announced and now - started > _ANNOUNCE_AFTER_SECONDS:
+                logger.warning("waiting for another process that is working on %s", self._subject)
+                announced = True
+            # Quick at first, then gentle on a file server that hundreds of ranks share.
+            time.sleep(min(0.5, 0.01 + (now - started) / 50))
+        last = self._read_note()
+        self.release()
+        return "" if last == first else last.partition("\n")[2]
+
+    def pulse(self) -> None:
+        """Show those who wait that the work is moving."""
+        if time.monotonic() - self._last_pulse > _PULSE_SECONDS:
+            self.leave_note("")
+
+    def leave_note(self, note: str) -> None:
+        # Waiters compare contents, not times: clocks differ between machines.
+        self._last_pulse = time.monotonic()
+        if self._lock:
+            with suppress(OSError):
+                self._path("note").write_text(f"{unique_name()}\n{note}", encoding="utf-8")
+
+    def _read_note(self) -> str:
+        try:
+            return self._path("note").read_text(encoding="utf-8", errors="replace")
+        except OSError:
+            return ""
+
+    def _path(self, suffix: str) -> Path:
+        assert self._folder is not None
+        return self._folder / f"{self._name}.{self._generation}.{suffix}"
+
+
+def _acquire(path: Path) -> filelock.BaseFileLock | None:
+    """Take the lock or raise `Timeout`. `None` means that this file system can't lock at all."""
+    try:
+        # filelock's default mode overrides the umask. A file of our own shows the right one.
+        with path.with_suffix(".note").open("ab") as file:
+            mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode)
+    except OSError:
+        return None
+    for kind, name in ((filelock.FileLock, path), (filelock.SoftFileLock, f"{path}.soft")):
+        lock = kind(name, mode=mode, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise
+        except (OSError, NotImplementedError):
+            continue
+        return lock
+    return None
