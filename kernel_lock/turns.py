@@ -70,7 +70,7 @@ class Turn:
                 last, progressed = note, now
             if now - progressed > limits.STALL_SECONDS:
                 logger.warning(
-                    "the process working on %s has made no progress for %.0f s; going on without it",
+                    "the process working on %s has stalled for %.0f s; going on without it",
                     self._subject,
                     limits.STALL_SECONDS,
                 )

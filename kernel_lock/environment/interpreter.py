@@ -26,7 +26,9 @@ _HOOK_TEST = "import sys; sys.exit(0 if 'kernel_lock.runtime.activation' in sys.
 
 class ScriptError(KernelLockError):
     def __init__(self, purpose: str, reason: str) -> None:
-        super().__init__(f"cannot {purpose}: {reason}", "mend that environment, or name another with `--python`")
+        super().__init__(
+            f"cannot {purpose}: {reason}", "mend that environment, or name another with `--python`"
+        )
         self.reason = reason
 
 
@@ -40,7 +42,9 @@ def run_script(
 ) -> Any:
     script = Path(__file__).with_name("scripts") / f"{name}.py"
     variables = {"KERNEL_LOCK": "", "HF_HUB_OFFLINE": "1", **(environment or {})}
-    result = _run([python or sys.executable, "-c", _RUNNER, str(script), json.dumps(arguments)], variables)
+    result = _run(
+        [python or sys.executable, "-c", _RUNNER, str(script), json.dumps(arguments)], variables
+    )
     if result.returncode < 0:
         raise ScriptError(purpose, f"Python crashed ({signal.strsignal(-result.returncode)})")
     if result.returncode or _MARK not in result.stdout:

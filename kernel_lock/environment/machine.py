@@ -1,5 +1,6 @@
 """This machine, or another interpreter's view of it, as a target."""
 
+import shlex
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,9 @@ class Machine:
     missing_packages: dict[str, list[str]]
     """For each name that `python-depends` may hold, what would have to be installed."""
 
+    def pip_install(self, *requirements: str) -> str:
+        return shlex.join([self.python, "-m", "pip", "install", *requirements])
+
 
 def probe(python: str | None = None, *, gpu: bool = True) -> Machine:
     """Ask in a child process, so that neither torch nor a GPU context stays in this one."""
@@ -29,7 +33,7 @@ def probe(python: str | None = None, *, gpu: bool = True) -> Machine:
 
 
 def probe_here() -> Machine:
-    """For a process that has torch loaded anyway. Leaves the GPU alone."""
+    """For a process that is the job itself. Leaves the GPU alone."""
     from kernel_lock.environment.scripts.machine import report
 
     return _machine(report(ask_gpu=False))

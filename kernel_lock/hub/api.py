@@ -53,7 +53,9 @@ class Api:
         """`None` if the repository or the revision is not there."""
         subject = f"{repo}@{revision}"
         try:
-            reply, _ = self._get(f"{repo.api_url}/revision/{quote(revision, safe='')}", subject, dict)
+            reply, _ = self._get(
+                f"{repo.api_url}/revision/{quote(revision, safe='')}", subject, dict
+            )
         except NotFoundError:
             return None
         if not is_commit(commit := str(reply.get("sha"))):
@@ -73,7 +75,7 @@ class Api:
         """Every file below `folder`, with its path in the repository. Paths are not checked."""
         subject = f"the file list of {repo} at {commit[:7]}"
         url = f"{repo.api_url}/tree/{commit}/{folder}".rstrip("/") + "?recursive=true&expand=false"
-        seen = set()
+        seen: set[str] = set()
         while len(seen) < limits.LISTING_PAGES and url not in seen:
             seen.add(url)
             entries, response = self._get(url, subject, list)

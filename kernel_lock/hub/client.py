@@ -73,7 +73,8 @@ class Client:
                 url,
                 headers={**self._headers(url), **(headers or {})},
                 content=body,
-                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT * (_SLOW_START_FACTOR if slow_start else 1),
+                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+                * (_SLOW_START_FACTOR if slow_start else 1),
                 follow_redirects=True,
             ) as response:
                 self.pulse()
@@ -99,7 +100,9 @@ class Client:
                 self.recover(subject, failure, number, attempts)
         raise AssertionError("unreachable")
 
-    def recover(self, subject: str, failure: TransientError, number: int, attempts: int = 0) -> None:
+    def recover(
+        self, subject: str, failure: TransientError, number: int, attempts: int = 0
+    ) -> None:
         """Wait before the next attempt, or give up. Waits for quota have their own budget."""
         if number >= (attempts or limits.ATTEMPTS) and not failure.quota:
             raise UnavailableError(

@@ -56,7 +56,9 @@ def _retry_after(value: str | None) -> float | None:
         return None
 
 
-def hub_refusal(status: int, code: str, message: str, subject: str, signed_in: bool) -> RefusedError:
+def hub_refusal(
+    status: int, code: str, message: str, subject: str, signed_in: bool
+) -> RefusedError:
     def cause(reason: str) -> str:
         return f"cannot get {subject}: {reason} (HTTP {status})"
 

@@ -45,7 +45,9 @@ class FileFetch:
             try:
                 for group in _batches(blobs):
                     self._client.retry(
-                        f"the files of {self._repo}", partial(self._fetch_batch, group), _BATCH_ATTEMPTS
+                        f"the files of {self._repo}",
+                        partial(self._fetch_batch, group),
+                        _BATCH_ATTEMPTS,
                     )
             except (pack.BadPackError, RefusedError, UnavailableError) as error:
                 reason = getattr(error, "cause", error)

@@ -1,7 +1,7 @@
 """The one gate through which bytes come in, from any source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
@@ -27,7 +27,9 @@ class Inbox(ABC):
 
     def receive(self, blob: Blob, chunks: Iterable[bytes], origin: str, remedy: str) -> None:
         """Keep the stream as `blob`, or raise `WrongBytesError` and keep nothing."""
-        error = WrongBytesError(f"{self.missing[blob]} from {origin} does not match the lock", remedy)
+        error = WrongBytesError(
+            f"{self.missing[blob]} from {origin} does not match the lock", remedy
+        )
         self._keep(blob, blob.checked(chunks, error))
         del self.missing[blob]
 

@@ -35,7 +35,9 @@ def fetch_request(blobs: Collection[Blob], algorithm: str) -> bytes:
     return "".join(parts).encode()
 
 
-def read_reply(chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str) -> Iterator[bytes]:
+def read_reply(
+    chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str
+) -> Iterator[bytes]:
     """The content of each blob in the reply to `fetch_request`."""
     return read_pack(_pack_data(_Stream(chunks)), wanted, algorithm)
 

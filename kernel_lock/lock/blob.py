@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # Git's own ids for plain files, and the SHA-256 of the content for large ones.
 _DIGEST_LENGTHS = {"git-sha1": 40, "git-sha256": 64, "sha256": 64}
@@ -40,7 +40,7 @@ class Blob(NamedTuple):
     def in_git(self) -> bool:
         return self.algorithm != "sha256"
 
-    def hasher(self) -> "hashlib._Hash":
+    def hasher(self) -> Any:
         header = b"blob %d\0" % self.size if self.in_git else b""
         return hashlib.new(self.algorithm.removeprefix("git-"), header)
 

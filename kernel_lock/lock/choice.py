@@ -66,7 +66,11 @@ def _rules_of(target: Target) -> Release:
 
 def _best(variants: list[Variant], target: Target, release: Release) -> list[str]:
     if release == (0, 12):
-        exact = [target.compact_name, f"torch-{_noarch_backend(target, release)}", "torch-universal"]
+        exact = [
+            target.compact_name,
+            f"torch-{_noarch_backend(target, release)}",
+            "torch-universal",
+        ]
         names = {variant.name for variant in variants if target.torch}
         return [name for name in exact if name in names][:1]
     ranks = {
@@ -104,7 +108,9 @@ def _mismatches(variant: Variant, target: Target, release: Release) -> Iterator[
     yield from _framework_mismatches(variant, target)
     if variant.backend and not _backend_fits(variant, target, release):
         version = variant.backend_version
-        yield f"{variant.backend} {dotted(version)}" if version else f"the {variant.backend} backend"
+        yield (
+            f"{variant.backend} {dotted(version)}" if version else f"the {variant.backend} backend"
+        )
     if variant.backend == "metal" and release >= (0, 17) and _is_old(target.macos, _METAL_MACOS):
         yield f"macOS {dotted(_METAL_MACOS)}"
     if variant.python and _is_old(target.python, variant.python):

@@ -149,6 +149,10 @@ def _signers(signers: Table, publisher: str) -> tuple[Signer, ...]:
     for entry in entries:
         _refuse_unknown_keys(entry, _SIGNER_KEYS)
     return tuple(
-        Signer(entry.require("identity", str), entry.get("issuer", str) or GITHUB_ISSUER, entry.get("repository", str))
+        Signer(
+            entry.require("identity", str),
+            entry.get("issuer", str) or GITHUB_ISSUER,
+            entry.get("repository", str),
+        )
         for entry in entries
     )

@@ -46,7 +46,9 @@ class Project:
         return _upstream_owns_lock_name(self.folder, self.pyproject())
 
 
-def find_project(location: str | os.PathLike[str] | None = None, *, create: bool = False) -> Project:
+def find_project(
+    location: str | os.PathLike[str] | None = None, *, create: bool = False
+) -> Project:
     """The project of a lock, or the nearest one at or above a folder, by default this one."""
     with file_errors("find the working directory"):
         start = Path(os.path.abspath(os.path.expanduser(location or os.curdir)))
@@ -77,6 +79,20 @@ def find_lock(location: str | os.PathLike[str] | None) -> Path:
     return find_project(location).lock_path
 
 
+def nearest_project(location: str | None) -> Project:
+    """For commands: the project that is named, else the one around us, else KERNEL_LOCK's."""
+    try:
+        return find_project(location)
+    except NoProjectError:
+        if location or not os.environ.get("KERNEL_LOCK"):
+            raise
+        return find_project(os.environ["KERNEL_LOCK"])
+
+
+def nearest_lock(location: str | None) -> Path:
+    return find_lock(location) if location else nearest_project(None).lock_path
+
+
 def _project_in(folder: Path) -> Project | None:
     pyproject = _read_pyproject(folder)
     is_project = pyproject.declarations is not None or _existing_lock(folder)
@@ -100,7 +116,9 @@ def _lock_path(folder: Path, pyproject: Pyproject) -> Path:
 
 def _existing_lock(folder: Path) -> Path | None:
     paths = (folder / LOCK_NAME_BESIDE_UPSTREAM, folder / LOCK_NAME)
-    return next((path for path in paths if os.path.isfile(path) and not _is_upstream_lock(path)), None)
+    return next(
+        (path for path in paths if os.path.isfile(path) and not _is_upstream_lock(path)), None
+    )
 
 
 def _upstream_owns_lock_name(folder: Path, pyproject: Pyproject) -> bool:

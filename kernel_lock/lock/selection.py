@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from kernel_lock.lock.choice import choose, mismatches, supports_gpu
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.target import Target
+from kernel_lock.lock.target import Target, no_torch
 from kernel_lock.lock.variant import parse_variant
 
 _NEAREST_SHOWN = 3
@@ -37,7 +37,9 @@ class Gap:
         variant, target = parse_variant(name), self.target
         if variant is None:
             return (3,)
-        other_hardware = (variant.cpu not in (None, target.cpu)) + (variant.backend != target.backend)
+        other_hardware = (variant.cpu not in (None, target.cpu)) + (
+            variant.backend != target.backend
+        )
         torch_minors_apart = abs((variant.version or (0, 0))[1] - (target.torch or (0, 0))[1])
         return (other_hardware, len(mismatches(name, target)), torch_minors_apart, name)
 
@@ -63,6 +65,13 @@ class Selection:
 
 def select_all(lock: Lock) -> Selection:
     return Selection(lock, {spec: set(pin.builds) for spec, pin in lock.pins.items()})
+
+
+def select_here(lock: Lock, machine: Target) -> Selection:
+    names = (name for pin in lock.pins.values() for name in pin.builds)
+    if not machine.has_framework and any(name.startswith("torch") for name in names):
+        raise no_torch()
+    return select(lock, [machine])
 
 
 def select(lock: Lock, targets: Iterable[Target]) -> Selection:

@@ -39,7 +39,7 @@ class Spec:
         if ref is None:
             raise KernelLockError(
                 f"`{repo}` names no ref",
-                f"write `{repo}@v1` for `version=1` or `{repo}@main` for `revision=\"main\"`; "
+                f'write `{repo}@v1` for `version=1` or `{repo}@main` for `revision="main"`; '
                 f"`{command('add', repo)}` writes the newest version",
             )
         return cls(repo, ref)

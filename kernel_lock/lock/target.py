@@ -20,6 +20,17 @@ _SYSTEMS = ("linux", "darwin", "windows")
 _HOW = "run `kernel-lock target` on that machine; it looks like `torch213-cxx11-cu130-x86_64-linux`"
 
 
+class NoTorchError(KernelLockError):
+    """A Python without torch says nothing about the builds that a job will need."""
+
+
+def no_torch() -> NoTorchError:
+    return NoTorchError(
+        "torch is not installed, and it decides which builds a machine needs",
+        "install torch, or name the job's Python with `--python` or its machine with `--target`",
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     torch: Release | None
@@ -90,6 +101,10 @@ class Target:
             case "mlx":
                 return replace(self, mlx=value == "yes")
         return replace(self, kernels=release)
+
+    @property
+    def has_framework(self) -> bool:
+        return bool(self.torch or self.tvm_ffi or self.mlx)
 
     @property
     def compact_name(self) -> str:

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kernel_lock.lock.model import Build, Pin
+from kernel_lock.lock.model import Pin
 from kernel_lock.lock.spec import Spec, is_commit
 from kernel_lock.lock.table import Document, Table
 
@@ -43,9 +43,12 @@ def _entry(entry: Table) -> UpstreamPin:
     return UpstreamPin(
         entry.spec("repo_id", f"{entry.require('repo_id', str)}@main").repo,
         _commit(entry, "sha"),
-        variant_hashes={name: variants.table(name).require("hash", str) for name in variants.values},
+        variant_hashes={
+            name: variants.table(name).require("hash", str) for name in variants.values
+        },
         file_ids={
-            file.require("filename", str): file.require("blob_id", str) for file in entry.tables("files")
+            file.require("filename", str): file.require("blob_id", str)
+            for file in entry.tables("files")
         },
     )
 

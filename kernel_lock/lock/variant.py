@@ -64,7 +64,7 @@ def parse_variant(name: str) -> Variant | None:
         name=name,
         framework=parts["framework"],
         version=release(""),
-        cxx11=parts["abi"] and parts["abi"] == "cxx11",
+        cxx11=parts["abi"] == "cxx11" if parts["abi"] else None,
         backend="cuda" if parts["backend"] == "cu" else parts["backend"],
         backend_version=release("backend_"),
         python=release("python_"),

@@ -45,14 +45,17 @@ class Change:
         if new.repo_type == "model":
             yield f"{new.spec} is only in a legacy model-type repository, which the Hub is removing"
         if not (new.trusted_publisher or new.is_fork) and (old is None or old.trusted_publisher):
-            yield f"{new.spec.publisher} is not a trusted publisher: {new.spec} needs `trust_remote_code`"
+            yield f"{new.spec} needs `trust_remote_code`: its publisher is not a trusted one"
         if new.source and not new.is_fork and (old is None or old.source != new.source):
             yield f"{new.spec} has moved to {new.source}, by a redirect or a rename"
         if old and (unsigned := _lost_signatures(old, new)):
             yield f"{new.spec} is no longer signed: {some(unsigned)}"
         bare = [name for name, build in new.builds.items() if build.metadata is None]
         if bare and (old is None or old.commit != new.commit):
-            yield f"{new.spec} has builds without metadata, which only kernels 0.12 and 0.13 load: {some(bare)}"
+            yield (
+                f"{new.spec} has builds without metadata, "
+                f"which only kernels 0.12 and 0.13 load: {some(bare)}"
+            )
 
 
 def changes_between(old: Lock, new: Lock) -> list[Change]:

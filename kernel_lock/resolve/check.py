@@ -1,18 +1,38 @@
 """The offline gate: does the lock still say what the project needs?"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from kernel_lock.findings import Finding
 from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Lock
+from kernel_lock.lock.project import Project
+from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Gap, select
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.target import Target
 from kernel_lock.parallel import parallel_map
 from kernel_lock.resolve.libraries import LIBRARIES, Library, find_library
 from kernel_lock.resolve.signatures import unverified_builds
-from kernel_lock.text import command, some
+from kernel_lock.text import command, count, some
+
+
+def check_project(project: Project, targets: list[Target], python: str | None) -> list[Finding]:
+    """`targets` stand in for the declared ones. With them, a lock is enough."""
+    declarations = project.pyproject().declarations if targets else project.declarations()
+    if declarations and not project.lock_path.exists():
+        message = f"there is no lock at {project.lock_path}"
+        return [Finding(code="no-lock", message=message, remedy="run `kernel-lock lock`")]
+    lock = read_lock(project.lock_path)
+    targets = targets or list(declarations.targets if declarations else ())
+    problems = [
+        *(check_declarations(declarations, lock) if declarations else ()),
+        *map(gap_finding, select(lock, targets).gaps),
+        *check_libraries(lock, python),
+    ]
+    scope = f", with builds for {count(len(targets), 'target')}" if targets else ""
+    message = f"{project.lock_path.name} is up to date: {count(len(lock.pins), 'kernel')}{scope}"
+    return problems or [Finding(code="up-to-date", severity="ok", message=message)]
 
 
 def check_declarations(declarations: Declarations, lock: Lock) -> Iterator[Finding]:
@@ -26,7 +46,10 @@ def _differences(declarations: Declarations, lock: Lock) -> Iterator[tuple[str, 
     for spec in needed:  # Grows as dependencies turn up.
         pin = lock.pins.get(spec)
         if pin is None:
-            yield "not-locked", f"{spec} is {'declared' if spec in roots else 'needed'} but not locked"
+            yield (
+                "not-locked",
+                f"{spec} is {'declared' if spec in roots else 'needed'} but not locked",
+            )
             continue
         needed += [each for each in pin.depends if each not in {*needed, *declarations.declined}]
         if pin.override != declarations.overrides.get(spec):
@@ -40,10 +63,6 @@ def _differences(declarations: Declarations, lock: Lock) -> Iterator[tuple[str, 
         yield "not-declared", f"{spec} is locked but not declared"
     for spec in sorted(lock.declined ^ declarations.declined):
         yield "stale-lock", f"{spec} is {'no longer' if spec in lock.declined else 'now'} declined"
-
-
-def check_targets(lock: Lock, targets: Iterable[Target]) -> Iterator[Finding]:
-    return map(gap_finding, select(lock, targets).gaps)
 
 
 def gap_finding(gap: Gap) -> Finding:
@@ -68,11 +87,12 @@ def _other_versions(lock: Lock, library: Library) -> Iterator[Finding]:
     for use in library.uses:
         asked[use.spec.repo_key].add(use.spec)
     for repo, specs in sorted(asked.items()):
-        # A library can use two versions in different places, and a project just one of those.
+        # A library can use two versions in different places, and a project just one.
         locked = [pin.spec for pin in lock.pins_of(repo) if not pin.required_by]
         if locked and not any(map(lock.covers, specs)):
             yield Finding(
                 code="library-version",
-                message=f"{library} asks for {some(sorted(specs))}, but the lock has {some(locked)}",
+                message=f"{library} asks for {some(sorted(specs))}, "
+                f"but the lock has {some(locked)}",
                 remedy=f"run `{command('add', *sorted(specs))}`",
             )

@@ -3,8 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterator
+from pathlib import Path
 
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.files import read_text, replacing
 from kernel_lock.lock.model import Lock
+from kernel_lock.lock.reader import is_upstream_format
 from kernel_lock.lock.upstream import second_generation_entry, third_generation_entry
 from kernel_lock.lock.variant import Release, dotted
 
@@ -15,6 +20,21 @@ def export_lock(lock: Lock, release: Release) -> str:
     # Upstream takes a repository's first entry, which should be one that somebody declared.
     pins = sorted(lock.pins.values(), key=lambda pin: bool(pin.required_by))
     return json.dumps([entry(pin) for pin in pins], indent=2) + "\n"
+
+
+def write_export(path: Path, text: str) -> None:
+    """Replaces only a JSON lock, so never one of ours."""
+    if (
+        path.exists()
+        and (old := read_text(path, limits.LOCK_BYTES))
+        and not is_upstream_format(old)
+    ):
+        raise KernelLockError(
+            f"{path} is not a JSON lock of the `kernels` package, so it stays as it is",
+            "export to another file",
+        )
+    with file_errors(f"write {path}"), replacing(path) as file:
+        file.write(text.encode())
 
 
 def export_warnings(lock: Lock, release: Release) -> Iterator[str]:

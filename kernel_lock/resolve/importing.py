@@ -12,7 +12,7 @@ from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.patience import Patience
 from kernel_lock.hub.repo import Repo
-from kernel_lock.lock.blob import Blob, is_bytecode
+from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.project import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.lock.reader import is_upstream_format
@@ -28,7 +28,9 @@ def import_lock(project: Project, path: Path | None) -> Outcome:
     if project.lock_path == project.folder / LOCK_NAME and not _is_ours(project.lock_path):
         project = replace(project, lock_path=project.folder / LOCK_NAME_BESIDE_UPSTREAM)
     usual = (project.folder / name for name in _USUAL_NAMES)
-    path = path or next((each for each in usual if each.exists() and each != project.lock_path), None)
+    path = path or next(
+        (each for each in usual if each.exists() and each != project.lock_path), None
+    )
     declared = _declared(project)
     if path is None and not declared:
         raise KernelLockError(
@@ -49,7 +51,9 @@ def import_lock(project: Project, path: Path | None) -> Outcome:
         ),
     )
     if path:
-        outcome.warnings += [f"{path.name} does not lock {spec}, so it is pinned anew" for spec in unlocked]
+        outcome.warnings += [
+            f"{path.name} does not lock {spec}, so it is pinned anew" for spec in unlocked
+        ]
     return outcome
 
 
@@ -62,7 +66,7 @@ def _declared(project: Project) -> dict[str, Spec]:
     for repo, version in (project.pyproject().upstream_dependencies or {}).items():
         if type(version) is not int and not isinstance(version, str):
             raise KernelLockError(
-                f"the version of {repo} in `[tool.kernels.dependencies]` is neither a number nor a range",
+                f"`[tool.kernels.dependencies]` gives {repo} neither a number nor a range",
                 f"correct {project.pyproject_path}",
             )
         specs.append(Spec.of_request(repo, None, version))
@@ -81,7 +85,8 @@ def _check_hashes(imported: Mapping[Spec, UpstreamPin], lock: Lock) -> None:
         pin = lock.pins.get(spec)
         if pin and pin.commit == entry.commit and (wrong := _mismatches(entry, pin)):
             raise KernelLockError(
-                f"the imported hashes of {entry.repo} at {pin.short_commit} differ from the Hub's: {some(wrong)}",
+                f"the imported hashes of {entry.repo} at {pin.short_commit} "
+                f"differ from the Hub's: {some(wrong)}",
                 "find out which was changed before you trust either; nothing was written",
             )
 
@@ -99,7 +104,9 @@ def _mismatches(entry: UpstreamPin, pin: Pin) -> list[str]:
 def _mismatches_in(entry: UpstreamPin, files: Mapping[str, Blob]) -> Iterator[str]:
     for name, expected in entry.variant_hashes.items():
         prefix = f"build/{name}/"
-        digests = {p.removeprefix(prefix): b.digest for p, b in files.items() if p.startswith(prefix)}
+        digests = {
+            p.removeprefix(prefix): b.digest for p, b in files.items() if p.startswith(prefix)
+        }
         if variant_hash(digests) != expected:
             yield name
     for path, expected in entry.file_ids.items():
@@ -109,5 +116,11 @@ def _mismatches_in(entry: UpstreamPin, files: Mapping[str, Blob]) -> Iterator[st
 
 def _ids(blob: Blob) -> tuple[str, ...]:
     """Generation 1 names a large file by the git id of its LFS pointer."""
-    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{blob.digest}\nsize {blob.size}\n"
-    return (blob.digest,) if blob.in_git else (blob.digest, Blob.of(pointer.encode(), "git-sha1").digest)
+    pointer = (
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{blob.digest}\nsize {blob.size}\n"
+    )
+    return (
+        (blob.digest,)
+        if blob.in_git
+        else (blob.digest, Blob.of(pointer.encode(), "git-sha1").digest)
+    )

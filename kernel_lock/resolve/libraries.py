@@ -1,8 +1,6 @@
 """What transformers and diffusers can ask for."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from kernel_lock.environment.interpreter import run_script
 from kernel_lock.errors import KernelLockError
@@ -26,6 +24,10 @@ class Wishes:
     specs: set[Spec] = field(default_factory=set)
     skipped: dict[str, str] = field(default_factory=dict)
     """What was left out, and why."""
+
+    def update(self, other: "Wishes") -> None:
+        self.specs |= other.specs
+        self.skipped |= other.skipped
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,9 @@ def find_library(name: str, python: str | None = None) -> Library | None:
             skipped[repo] = f"{name} gives no version for it, which kernels 0.15 and later refuse"
             continue
         try:
-            uses.append(Use(Spec.of_request(repo, revision, version), record["kind"], record["file"]))
+            uses.append(
+                Use(Spec.of_request(repo, revision, version), record["kind"], record["file"])
+            )
         except KernelLockError as error:
             skipped[str(repo)] = error.cause
     attention = {use.spec.repo: use.spec for use in uses if use.kind == "attention"}
@@ -68,7 +72,9 @@ def find_library(name: str, python: str | None = None) -> Library | None:
         setting: [attention[repo] for repo in repos if repo in attention]
         for setting, repos in report.get("attention_fallbacks", {}).items()
     }
-    return Library(name, report["version"], uses, skipped, fallbacks, report.get("attention_version"))
+    return Library(
+        name, report["version"], uses, skipped, fallbacks, report.get("attention_version")
+    )
 
 
 def require_library(name: str, python: str | None = None) -> Library:
@@ -76,6 +82,6 @@ def require_library(name: str, python: str | None = None) -> Library:
     if library is None:
         raise KernelLockError(
             f"{name} is not installed, and its own tables say which kernels it needs",
-            "install the release that your job uses, or name that job's interpreter with `--python`",
+            "install the release that your job uses, or name that job's Python with `--python`",
         )
     return library

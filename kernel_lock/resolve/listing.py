@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,7 +16,6 @@ from kernel_lock.hub.files import FileFetch
 from kernel_lock.hub.inbox import MemoryInbox
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build
-from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.lock.upstream import dependency_spec
 from kernel_lock.settings import Settings
@@ -34,7 +32,11 @@ def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
     contents = fetch_documents(
         api,
         commit,
-        {f"build/{name}/{METADATA}": each[METADATA] for name, each in files.items() if METADATA in each},
+        {
+            f"build/{name}/{METADATA}": each[METADATA]
+            for name, each in files.items()
+            if METADATA in each
+        },
     )
     return {
         name: _build(commit, name, each, contents[each[METADATA]])
@@ -53,7 +55,9 @@ def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict
             _OTHER_COMMIT,
         )
     inbox = MemoryInbox(files)
-    FileFetch(api.client, commit.repo, commit.id, inbox).run(batch=Settings.from_environment().batch)
+    FileFetch(api.client, commit.repo, commit.id, inbox).run(
+        batch=Settings.from_environment().batch
+    )
     return inbox.contents
 
 
@@ -66,7 +70,9 @@ def _files_by_build(api: Api, commit: Commit) -> dict[str, dict[str, Blob]]:
                     f"{_name(commit)} has more than the limit of {number:,} files", _OTHER_COMMIT
                 )
             if not is_safe_path(path) or not path.startswith("build/"):
-                raise KernelLockError(f"{_name(commit)} lists the unsafe path `{path}`", _OTHER_COMMIT)
+                raise KernelLockError(
+                    f"{_name(commit)} lists the unsafe path `{path}`", _OTHER_COMMIT
+                )
             name, _, inner = path.removeprefix("build/").partition("/")
             if inner and not is_bytecode(inner):
                 files[name][inner] = blob
@@ -110,7 +116,9 @@ def _digest_faults(digest: Table, files: Mapping[str, Blob]) -> list[str]:
     if not digest.values:
         return []
     expected = {
-        path: value for path, value in digest.require("files", dict).items() if not is_bytecode(path)
+        path: value
+        for path, value in digest.require("files", dict).items()
+        if not is_bytecode(path)
     }
     algorithm = digest.require("algorithm", str).lower()
     present = files.keys() - {METADATA, SIGNATURE}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -37,9 +36,13 @@ def read_config(model: str) -> dict[str, Any]:
     try:
         config = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise KernelLockError(f"the {_CONFIG} of {model} is not JSON: {error}", "correct it") from None
+        raise KernelLockError(
+            f"the {_CONFIG} of {model} is not JSON: {error}", "correct it"
+        ) from None
     if not isinstance(config, dict) or not any("model_type" in each for each in _sections(config)):
-        raise KernelLockError(f"the {_CONFIG} of {model} has no `model_type`", "name a model of transformers")
+        raise KernelLockError(
+            f"the {_CONFIG} of {model} has no `model_type`", "name a model of transformers"
+        )
     return config
 
 
@@ -54,7 +57,9 @@ def model_wishes(config: dict[str, Any], transformers: Library) -> Wishes:
     for use in used:
         if use.spec not in wishes.specs:
             when = "`use_kernels=True`" if use.kind == "layer" else "flash attention"
-            wishes.skipped[str(use.spec)] = f"only used with {when}; for that, run `{command('add', use.spec)}`"
+            wishes.skipped[str(use.spec)] = (
+                f"only used with {when}; for that, run `{command('add', use.spec)}`"
+            )
     return wishes
 
 

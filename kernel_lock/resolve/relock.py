@@ -1,10 +1,9 @@
 """The one path by which a project's declarations and lock change."""
 
-import logging
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernel_lock import limits
@@ -14,7 +13,7 @@ from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.failures import BadTokenError
 from kernel_lock.hub.patience import Patience
-from kernel_lock.lock.declarations import Declarations, parse_pyproject
+from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.editing import edit_declarations
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
@@ -29,8 +28,7 @@ from kernel_lock.resolve.changes import Change, changes_between, lost_targets
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.names import specs_named, specs_to_remove
 from kernel_lock.resolve.resolver import SPECS_AT_ONCE, Resolver
-from kernel_lock.text import closest, some
-
+from kernel_lock.text import some
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,17 +91,26 @@ class _Relock:
         added = [self._spec_to_add(text) for text in request.add]
         moving = self._moving(declarations, old)
         commits = {**commits, **request.commits, **self._precise(moving, declarations)}
-        resolver = Resolver(self._api, self._locator, declarations, project.folder, old, moving, commits)
+        resolver = Resolver(
+            self._api, self._locator, declarations, project.folder, old, moving, commits
+        )
         added += self._possible(resolver, declarations)
         new = resolver.resolve([*declarations.roots, *added])
-        if brought_in := {s for pin in new.pins.values() for s in pin.depends if s in request.only_if_no_dependency}:
+        if brought_in := {
+            s
+            for pin in new.pins.values()
+            for s in pin.depends
+            if s in request.only_if_no_dependency
+        }:
             added = [spec for spec in added if spec not in brought_in]
             new = resolver.resolve([*declarations.roots, *added])
 
         self._judge(declarations, old, new, added)
         if declared is None:
             added = [*declarations.kernels, *added]
-        self._save(previous, new, [new.pins[s].spec if s in new.pins else s for s in added], removed)
+        self._save(
+            previous, new, [new.pins[s].spec if s in new.pins else s for s in added], removed
+        )
         return self._outcome
 
     def _previous_lock(self) -> tuple[Lock | None, dict[Spec, str]]:
@@ -144,9 +151,13 @@ class _Relock:
         (spec,) = moving
         commit = Spec(spec.repo, self._request.precise.strip().lower())
         if not commit.looks_like_commit:
-            raise KernelLockError(f"`{commit.ref}` is not a commit", "give 7 or more of its hex digits")
+            raise KernelLockError(
+                f"`{commit.ref}` is not a commit", "give 7 or more of its hex digits"
+            )
         if (held := declarations.overrides.get(spec, spec)).looks_like_commit:
-            raise KernelLockError(f"{held} names its commit itself", "change it in pyproject.toml instead")
+            raise KernelLockError(
+                f"{held} names its commit itself", "change it in pyproject.toml instead"
+            )
         return {spec: commit.ref}
 
     def _possible(self, resolver: Resolver, declarations: Declarations) -> list[Spec]:
@@ -178,8 +189,12 @@ class _Relock:
         outcome.changes = changes_between(old, new)
         changed = {change.spec for change in outcome.changes}
         outcome.warnings += [warning for change in outcome.changes for warning in change.warnings()]
-        outcome.warnings += [str(g) for g in select(new, declarations.targets).gaps if g.pin.spec in changed]
-        outcome.warnings += [f"an override declines {spec}" for spec in added if spec in new.declined]
+        outcome.warnings += [
+            str(g) for g in select(new, declarations.targets).gaps if g.pin.spec in changed
+        ]
+        outcome.warnings += [
+            f"an override declines {spec}" for spec in added if spec in new.declined
+        ]
         outcome.warnings += declarations.doubtful_overrides()
 
     def _save(self, old: Lock | None, new: Lock, added: list[Spec], removed: set[Spec]) -> None:
@@ -187,15 +202,19 @@ class _Relock:
         if new != old:
             if old and old.unknown_keys:
                 raise KernelLockError(
-                    f"{project.lock_path} has keys that a rewrite would drop: {some(old.unknown_keys)}",
+                    f"a rewrite of {project.lock_path} would drop {some(old.unknown_keys)}",
                     "upgrade kernel-lock, or delete those keys if they are misspelt",
                 )
             texts[project.lock_path] = _render_within_limit(new)
         if added or removed or self._request.create:
             before = read_text(project.pyproject_path) if project.pyproject_path.exists() else ""
             name = Path(os.path.relpath(project.lock_path, project.folder)).as_posix()
-            is_new_name = name != LOCK_NAME and (name == LOCK_NAME_BESIDE_UPSTREAM or not project.pyproject().declarations)
-            after = edit_declarations(before, add=added, remove=removed, lockfile=name if is_new_name else None)
+            is_new_name = name != LOCK_NAME and (
+                name == LOCK_NAME_BESIDE_UPSTREAM or not project.pyproject().declarations
+            )
+            after = edit_declarations(
+                before, add=added, remove=removed, lockfile=name if is_new_name else None
+            )
             if after != before:
                 texts[project.pyproject_path] = after
         self._outcome.files = list(texts)

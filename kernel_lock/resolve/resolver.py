@@ -25,7 +25,7 @@ SPECS_AT_ONCE = 8
 
 
 class Resolver:
-    """A pin of `previous` stays, unless it is `moving`, has a given commit, or its override changed."""
+    """A `previous` pin stays, unless it is `moving`, in `commits`, or newly overridden."""
 
     def __init__(
         self,
@@ -44,7 +44,9 @@ class Resolver:
         self._moving = moving
         self._commits = commits
         self._signatures = SignatureCheck(api, declarations, project_folder)
-        self._known = {Commit(Repo.of(pin), pin.commit): pin.builds for pin in previous.pins.values()}
+        self._known = {
+            Commit(Repo.of(pin), pin.commit): pin.builds for pin in previous.pins.values()
+        }
         self._pin = once_per_argument(self._make_pin)
         self._builds = once_per_argument(self._list_builds)
         self._is_trusted = once_per_argument(api.is_trusted)
@@ -79,7 +81,12 @@ class Resolver:
     def _make_pin(self, spec: Spec) -> Pin:
         override = self._declarations.overrides.get(spec)
         old = self._previous.pins.get(spec)
-        if old and old.override == override and spec not in self._moving and spec not in self._commits:
+        if (
+            old
+            and old.override == override
+            and spec not in self._moving
+            and spec not in self._commits
+        ):
             return self._signatures.apply(old)
         commit = self._commit(spec, override or spec, old)
         is_same_repo = commit.repo.id.lower() == spec.repo_key

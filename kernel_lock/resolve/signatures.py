@@ -81,7 +81,9 @@ class SignatureCheck:
             signed[build.name] = replace(build, signer=signer.identity)
         return replace(pin, builds={**pin.builds, **signed})
 
-    def _verify(self, subject: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]) -> Signer:
+    def _verify(
+        self, subject: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]
+    ) -> Signer:
         verifier = self._verifier
         from sigstore.errors import Error
         from sigstore.models import Bundle
@@ -89,7 +91,9 @@ class SignatureCheck:
 
         digest = json.loads(metadata).get("digest") or {}
         if str(digest.get("algorithm")).lower() not in ("sha256", "sha512"):
-            raise KernelLockError(f"the signature of {subject} covers no files: it has no digest", _REMEDY)
+            raise KernelLockError(
+                f"the signature of {subject} covers no files: it has no digest", _REMEDY
+            )
         reasons = []
         for signer in signers:
             rules: list[policy.VerificationPolicy] = [

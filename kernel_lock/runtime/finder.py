@@ -40,7 +40,9 @@ class _Finder:
         self._searches.add(search)
         try:
             finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
-            spec = next(filter(None, (each.find_spec(name, path, target) for each in finders)), None)
+            spec = next(
+                filter(None, (each.find_spec(name, path, target) for each in finders)), None
+            )
         finally:
             self._searches.remove(search)
         if spec and spec.loader:

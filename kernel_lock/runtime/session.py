@@ -39,7 +39,8 @@ class Session:
     def __init__(self, location: str | None) -> None:
         self._location = location
         self._patience = Patience(
-            limits.HOOK_QUOTA_WINDOWS, "run `kernel-lock sync` before the job: it waits for the quota"
+            limits.HOOK_QUOTA_WINDOWS,
+            "run `kernel-lock sync` before the job: it waits for the quota",
         )
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], Pin | None] = {}
@@ -54,7 +55,9 @@ class Session:
         return read_lock(self._lock_path, lazy=True)
 
     @refusals()
-    def answer(self, repo: str, revision: str | None, version: int | str | None = None) -> Pin | None:
+    def answer(
+        self, repo: str, revision: str | None, version: int | str | None = None
+    ) -> Pin | None:
         if revision and (repo.lower(), revision) in self._by_commit:
             return self._by_commit[repo.lower(), revision]
         spec = Spec.of_request(repo, revision, version)
@@ -65,7 +68,11 @@ class Session:
         if spec in self._lock.declined:
             warn_once(f"{spec} is declined in the lock, so it has no build here")
             pin = Pin(
-                spec=spec, repo_type="kernel", commit=EMPTY_COMMIT, trusted_publisher=False, builds={}
+                spec=spec,
+                repo_type="kernel",
+                commit=EMPTY_COMMIT,
+                trusted_publisher=False,
+                builds={},
             )
         elif (found := self._lock.answer(spec)) is not None:
             pin = found
@@ -103,13 +110,19 @@ class Session:
         """Whether a repository or a whole publisher is trusted. `None`: only the Hub knows."""
         settings = Settings.from_environment()
         reaches_hub = settings.allow_unlocked or settings.record
-        pins = [pin for spec, pin in self._lock.pins.items() if name.lower() in (spec.repo_key, spec.publisher)]
+        pins = [
+            pin
+            for spec, pin in self._lock.pins.items()
+            if name.lower() in (spec.repo_key, spec.publisher)
+        ]
         if not pins:
             # Trust is asked before the version is known. Waving this on lets the next
             # step refuse it, and name the whole spec.
             return None if reaches_hub else True
         # Naming a fork is consent, but not for other refs that the Hub may yet serve.
-        return all(pin.trusted_publisher or (pin.is_fork and not settings.allow_unlocked) for pin in pins)
+        return all(
+            pin.trusted_publisher or (pin.is_fork and not settings.allow_unlocked) for pin in pins
+        )
 
     @refusals()
     def metadata(self, pin: Pin, build: Build, kernels_version: str) -> Path:
@@ -138,7 +151,11 @@ class Session:
         for build in builds:
             path = layout.build(build)
             self._verified[path] = LoadedKernel(
-                spec=str(pin.spec), commit=pin.commit, variant=build.name, source=pin.repo, path=path
+                spec=str(pin.spec),
+                commit=pin.commit,
+                variant=build.name,
+                source=pin.repo,
+                path=path,
             )
         return layout.snapshot
 

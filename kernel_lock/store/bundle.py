@@ -6,7 +6,6 @@ ever adds files. All of this is format 1, and so may never change: see `docs/for
 """
 
 import hashlib
-import json
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,19 +14,23 @@ from pathlib import Path
 from urllib.parse import urlsplit, urlunsplit
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files import CHUNK_BYTES, leftovers, read_chunks, replacing, split_stream
+from kernel_lock.files import CHUNK_BYTES, read_chunks, replacing, split_stream
 from kernel_lock.hub.client import Client, public_part
 from kernel_lock.hub.download import Download
 from kernel_lock.hub.failures import NotFoundError
-from kernel_lock.hub.inbox import Inbox, WrongBytesError
+from kernel_lock.hub.inbox import Inbox
 from kernel_lock.hub.patience import Patience
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
+from kernel_lock.lock.selection import Selection
 from kernel_lock.parallel import parallel_each
+from kernel_lock.store.layout import Layout, cache_root
 
 _OWN_PACK_ABOVE_BYTES = 1 << 20
 _PACKS_AT_ONCE = 4
-_REBUILD = "run `kernel-lock bundle DIR` with this lock and this machine's target, and copy it again"
+_REBUILD = (
+    "run `kernel-lock bundle DIR` with this lock and this machine's target, and copy it again"
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ class Pack:
         return sum(blob.size for blob in self.blobs)
 
     def split(self, chunks: Iterable[bytes]) -> Iterator[tuple[Blob, Iterator[bytes]]]:
-        return zip(self.blobs, split_stream(chunks, [blob.size for blob in self.blobs]), strict=True)
+        return zip(
+            self.blobs, split_stream(chunks, [blob.size for blob in self.blobs]), strict=True
+        )
 
 
 def packs_of(pin: Pin) -> Iterator[Pack]:
@@ -64,7 +69,13 @@ class BundleSource:
         self._location = location
         self._patience = patience
         is_http = location.startswith(("http://", "https://"))
-        self._read = self._read_http if is_http else self._read_fsspec if "://" in location else self._read_path
+        self._read = (
+            self._read_http
+            if is_http
+            else self._read_fsspec
+            if "://" in location
+            else self._read_path
+        )
         shown = public_part(location) + urlsplit(location).path if is_http else location
         self.name = f"the bundle at {shown}"
 
@@ -78,9 +89,13 @@ class BundleSource:
                 unclaimed -= wanted
                 jobs.append((pack, wanted))
         client = Client(self._patience, inbox.pulse)
-        parallel_each(lambda job: self._unpack(pin, *job, client, inbox), jobs, workers=_PACKS_AT_ONCE)
+        parallel_each(
+            lambda job: self._unpack(pin, *job, client, inbox), jobs, workers=_PACKS_AT_ONCE
+        )
 
-    def _unpack(self, pin: Pin, pack: Pack, wanted: set[Blob], client: Client, inbox: Inbox) -> None:
+    def _unpack(
+        self, pin: Pin, pack: Pack, wanted: set[Blob], client: Client, inbox: Inbox
+    ) -> None:
         first_path = min(inbox.missing[blob] for blob in wanted)
         try:
             with closing(self._read(pack, client)) as chunks:
@@ -126,23 +141,34 @@ class BundleSource:
             ) from error
 
 
-def write_packs(folder: Path, pin: Pin, builds: Sequence[Build], snapshot: Path) -> list[Pack]:
+def write_bundle(folder: str, selection: Selection) -> list[Pack]:
     """Copy cached builds into a bundle. Returns the packs that were not there, or not intact."""
+    if "://" in folder:
+        raise KernelLockError(
+            f"cannot write a bundle to the URL {public_part(folder)}",
+            "write it to a folder, and copy that with `aws s3 sync`, `rsync` or the like",
+        )
+    with file_errors(f"write the bundle at {folder}"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        return [pack for pin, builds in selection for pack in _write(Path(folder), pin, builds)]
+
+
+def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[Pack]:
+    snapshot = Layout(cache_root(), pin).snapshot
     places = {
-        blob: snapshot / build.repo_path(path) for build in builds for path, blob in build.files.items()
+        blob: snapshot / build.repo_path(path)
+        for build in builds
+        for path, blob in build.files.items()
     }
     names = {build.name for build in builds}
-    written = []
-    with file_errors(f"write the bundle at {folder}"):
-        for pack in packs_of(pin):
-            path = folder / pack.path
-            if pack.builds & names and not _is_intact(path, pack):
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(path) as file:
-                    for blob in pack.blobs:
-                        file.writelines(blob.checked(read_chunks(places[blob]), _changed(places[blob])))
-                written.append(pack)
-    return written
+    for pack in packs_of(pin):
+        path = folder / pack.path
+        if pack.builds & names and not _is_intact(path, pack):
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as file:
+                for blob in pack.blobs:
+                    file.writelines(blob.checked(read_chunks(places[blob]), _changed(places[blob])))
+            yield pack
 
 
 def _changed(place: Path) -> KernelLockError:

@@ -2,25 +2,29 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
+from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.files import private_folder
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
+from kernel_lock.lock.selection import Selection
+from kernel_lock.parallel import parallel_each
 from kernel_lock.store.layout import Layout, cache_root
-from kernel_lock.store.receipts import drop_receipt, has_receipt, write_receipt
+from kernel_lock.store.receipts import drop_receipt, has_receipt
 from kernel_lock.store.repair import Progress, Repair, unmendable
 from kernel_lock.store.sources import Source
 from kernel_lock.store.survey import Damage, Inspector, Survey
-from kernel_lock.store.writing import Writer, remove, writing
-from kernel_lock.text import count, some
+from kernel_lock.store.writing import remove, writing
 from kernel_lock.turns import Turn
 
 logger = logging.getLogger(__name__)
+
+_REPOS_AT_ONCE = 4
 
 
 class Cache:
@@ -51,6 +55,18 @@ class Cache:
         if not os.path.exists(layout.ref):
             with suppress(OSError), writing(layout) as writer:  # The cache may be read-only.
                 writer.write_ref()
+
+    def ensure_all(self, selection: Selection) -> None:
+        # Pins of one repository share blobs and a turn, so they go one after the other.
+        by_repo: defaultdict[str, list[tuple[Pin, list[Build]]]] = defaultdict(list)
+        for pin, builds in selection:
+            by_repo[pin.repo].append((pin, builds))
+
+        def ensure_repo(kernels: list[tuple[Pin, list[Build]]]) -> None:
+            for pin, builds in kernels:
+                self.ensure(pin, builds)
+
+        parallel_each(ensure_repo, by_repo.values(), workers=_REPOS_AT_ONCE)
 
     def ensure_metadata(self, pin: Pin, build: Build) -> Path:
         """Like `ensure`, for the one file that `kernels` reads before it decides to load."""

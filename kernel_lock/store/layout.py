@@ -14,7 +14,10 @@ def cache_root() -> Path:
     if legacy := os.environ.get("HF_KERNELS_CACHE"):
         from importlib.metadata import distributions
 
-        if any(found.version.startswith(("0.12.", "0.13.")) for found in [*distributions(name="kernels")][:1]):
+        if any(
+            found.version.startswith(("0.12.", "0.13."))
+            for found in [*distributions(name="kernels")][:1]
+        ):
             root = legacy
     return Path(os.path.abspath(os.path.expanduser(root)))
 

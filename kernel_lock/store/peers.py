@@ -5,9 +5,7 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
-from itertools import chain, repeat
-from pathlib import Path
+from contextlib import suppress
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.files import read_chunks, split_stream, unique_name
@@ -21,7 +19,6 @@ from kernel_lock.store.layout import cache_root
 from kernel_lock.store.ranks import Ranks, joined
 from kernel_lock.store.repair import WRITE_REMEDY, CacheInbox, Progress
 from kernel_lock.store.survey import Inspector
-from kernel_lock.store.sync import sync_selection
 from kernel_lock.store.writing import writing
 from kernel_lock.text import some
 
@@ -51,13 +48,13 @@ def sync_across_ranks(prepare: Callable[[], tuple[Cache, Selection]]) -> Selecti
             needs_of[keeper] |= needs[rank]
         _Exchange(ranks, cache, selection.lock, dict(needs_of)).run()
         # A rank's view of a shared cache can lag, and its own check is what counts.
-        ranks.step(lambda: sync_selection(cache, selection))
+        ranks.step(lambda: cache.ensure_all(selection))
     return selection
 
 
 def _fingerprints(lock: Lock) -> dict[Spec, str]:
     return {
-        spec: f"{pin.short_commit} {hashlib.sha256(render_lock(Lock.of([pin])).encode()).hexdigest()}"
+        spec: hashlib.sha256(render_lock(Lock.of([pin])).encode()).hexdigest()
         for spec, pin in lock.pins.items()
     }
 
@@ -98,7 +95,9 @@ def _keepers(ranks: Ranks, job_name: str) -> list[int]:
 
 
 class _Exchange:
-    def __init__(self, ranks: Ranks, cache: Cache, lock: Lock, needs: dict[int, set[BuildKey]]) -> None:
+    def __init__(
+        self, ranks: Ranks, cache: Cache, lock: Lock, needs: dict[int, set[BuildKey]]
+    ) -> None:
         self._ranks = ranks
         self._cache = cache
         self._lock = lock
@@ -118,14 +117,16 @@ class _Exchange:
             for key in lacking
         }
         held_here = {key for key in lacking if holders[key] == self._ranks.rank}
-        self._ranks.step(lambda: sync_selection(self._cache, self._selection(held_here)))
+        self._ranks.step(lambda: self._cache.ensure_all(self._selection(held_here)))
 
-        wants = self._ranks.step(lambda: self._lacking_blobs(self._own_needs - intact[self._ranks.rank] - held_here))
+        wants = self._ranks.step(
+            lambda: self._lacking_blobs(self._own_needs - intact[self._ranks.rank] - held_here)
+        )
         with self._ranks.channel(sorted(self._needs)) as broadcast:
             failures = self._ranks.step(lambda: self._transfer(holders, wants, broadcast))
         if failure := next(filter(None, failures), None):
             raise failure
-        self._ranks.step(lambda: sync_selection(self._cache, self._selection(self._own_needs)))
+        self._ranks.step(lambda: self._cache.ensure_all(self._selection(self._own_needs)))
 
     def _selection(self, keys: Iterable[BuildKey]) -> Selection:
         selection = Selection(self._lock)
@@ -149,12 +150,17 @@ class _Exchange:
             layout, asked = self._cache.layout(pin), set[Blob]()
             for build in builds:
                 blobs = set(build.files.values()) - asked
-                wants[pin.spec, build.name] = {b for b in blobs if not inspector.holds(layout.blob(b), b)}
+                wants[pin.spec, build.name] = {
+                    b for b in blobs if not inspector.holds(layout.blob(b), b)
+                }
                 asked |= blobs
         return wants
 
     def _transfer(
-        self, holders: dict[BuildKey, int], wants: list[dict[BuildKey, set[Blob]]], broadcast: Broadcast
+        self,
+        holders: dict[BuildKey, int],
+        wants: list[dict[BuildKey, set[Blob]]],
+        broadcast: Broadcast,
     ) -> KernelLockError | None:
         """A failure is returned, not raised: a rank that left early would block the others."""
         if self._ranks.rank not in self._needs:
@@ -192,8 +198,13 @@ class _Exchange:
     ) -> None:
         pin = self._lock.pins[key[0]]
         build, layout = pin.builds[key[1]], self._cache.layout(pin)
-        files = {build.repo_path(path): blob for path, blob in build.files.items() if blob in wanted}
-        with file_errors(f"write to the cache at {layout.root}", WRITE_REMEDY), writing(layout) as writer:
+        files = {
+            build.repo_path(path): blob for path, blob in build.files.items() if blob in wanted
+        }
+        with (
+            file_errors(f"write to the cache at {layout.root}", WRITE_REMEDY),
+            writing(layout) as writer,
+        ):
             inbox = CacheInbox(files, writer, Progress())
             for blob, content in contents:
                 if blob in wanted:

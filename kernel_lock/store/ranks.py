@@ -45,11 +45,15 @@ class Ranks:
         while True:
             wait([outcome], timeout=_ROLL_CALL_SECONDS)
             done = outcome.done()
-            calls = self._gather((done, outcome.result()[0] if done else None, socket.gethostname()))
+            calls = self._gather(
+                (done, outcome.result()[0] if done else None, socket.gethostname())
+            )
             if failed := [rank for rank, (_, error, _) in enumerate(calls) if error]:
                 _, error, host = calls[failed[0]]
                 others = f"; also on rank {some(failed[1:])}" if failed[1:] else ""
-                raise KernelLockError(f"rank {failed[0]} on {host}: {error.cause}{others}", error.remedy)
+                raise KernelLockError(
+                    f"rank {failed[0]} on {host}: {error.cause}{others}", error.remedy
+                )
             if all(done for done, _, _ in calls):
                 return self._gather(outcome.result()[1])
 

@@ -2,10 +2,10 @@
 
 import logging
 import os
-from contextlib import AbstractContextManager
-from pathlib import Path
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.inbox import Inbox

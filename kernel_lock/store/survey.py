@@ -132,13 +132,15 @@ class Inspector:
     ) -> Literal["changed", "unreadable"] | None:
         if (found, blob) not in self._known:
             try:
-                self._known[found, blob] = found.size == blob.size and blob.matches(self._read(path))
+                self._known[found, blob] = found.size == blob.size and blob.matches(
+                    self._read(path)
+                )
             except OSError:
                 return "unreadable"
         return None if self._known[found, blob] else "changed"
 
     def _digest_faults(self, survey: Survey) -> Iterator[str]:
-        """Files that the metadata's digest rejects. It is stronger than SHA-1, and is what is signed."""
+        """Files that the metadata's digest rejects. It is signed, and stronger than SHA-1."""
         if survey.build.metadata is None:
             return
         content = (survey.folder / METADATA).read_bytes()

@@ -77,7 +77,9 @@ class Writer:
         self.make_folder(os.path.dirname(place))
         if self._symlinks:
             try:
-                return self._symlink(f"{'../' * (repo_path.count('/') + 2)}blobs/{blob.digest}", place)
+                return self._symlink(
+                    f"{'../' * (repo_path.count('/') + 2)}blobs/{blob.digest}", place
+                )
             except OSError as error:
                 if error.errno not in _NO_SYMLINKS:
                     raise

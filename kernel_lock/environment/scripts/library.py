@@ -34,7 +34,9 @@ def report(library: str) -> Record | None:
     }
     facts = {
         "version": importlib.metadata.version(library),
-        "kernels": next((each.version for each in importlib.metadata.distributions(name="kernels")), None),
+        "kernels": next(
+            (each.version for each in importlib.metadata.distributions(name="kernels")), None
+        ),
     }
     if library == "diffusers":
         return {**facts, "records": [*_calls(sources), *_diffusers()]}
@@ -71,7 +73,9 @@ def _transformers(sources: dict[str, str]) -> Iterator[Record]:
     for name, entry in hub_kernels._HUB_KERNEL_MAPPING.items():
         call = re.compile(rf"""lazy_load_kernel\(\s*["']{re.escape(name)}["']""")
         for file in [file for file, text in sources.items() if call.search(text)] or [""]:
-            yield _record("call", file, entry["repo_id"], entry.get("revision"), entry.get("version"))
+            yield _record(
+                "call", file, entry["repo_id"], entry.get("revision"), entry.get("version")
+            )
 
     for file, text in sources.items():
         for repo in _QUOTED_REPO.findall(" ".join(_ATTENTION_TABLES.findall(text))):
@@ -118,7 +122,9 @@ def _calls(sources: dict[str, str]) -> Iterator[Record]:
                 named = {keyword.arg: keyword.value for keyword in node.keywords}
                 parts = [node.args[0], named.get("revision"), named.get("version")]
                 try:
-                    values = [p and ast.literal_eval(constants.get(ast.unparse(p), p)) for p in parts]
+                    values = [
+                        p and ast.literal_eval(constants.get(ast.unparse(p), p)) for p in parts
+                    ]
                 except ValueError:
                     why = "its repository is known only at run time; `run --record` finds it"
                     yield {"skipped": f"the call at {file}:{node.lineno}", "why": why, "file": file}

@@ -4,15 +4,17 @@ import importlib.metadata
 import importlib.util
 import json
 import platform
+import runpy
 import sys
 import sysconfig
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 
 def report(ask_gpu: bool) -> dict[str, Any]:
     system, cpu = platform.system().lower(), platform.machine()
-    facts = {
+    facts: dict[str, Any] = {
         "cpu": {"arm64": "aarch64", "AMD64": "x86_64"}.get(cpu, cpu),
         "os": system,
         "python": platform.python_version(),
@@ -31,45 +33,78 @@ def report(ask_gpu: bool) -> dict[str, Any]:
     return {**facts, **_torch_facts(facts["kernels"], ask_gpu)} if _importable("torch") else facts
 
 
-def _torch_facts(kernels: Any, ask_gpu: bool) -> dict[str, Any]:
-    import torch
+def _torch_facts(kernels: str | None, ask_gpu: bool) -> dict[str, Any]:
+    version = _plain_torch_version()
+    if version:
+        backend, backend_version = _built_for(version, kernels)
+        cxx11: bool | None = True
+    else:
+        import torch
 
-    backend, version = _backend(torch, kernels)
-    gpu = None
-    if ask_gpu and backend in ("cuda", "rocm") and torch.cuda.is_available():
-        device = torch.cuda.get_device_properties(0)
-        is_cuda = backend == "cuda"
-        gpu = f"{device.major}.{device.minor}" if is_cuda else device.gcnArchName.split(":")[0]
+        version = torch.version
+        backend, backend_version = _plugged_in(torch) or _built_for(version, kernels)
+        cxx11 = torch.compiled_with_cxx11_abi() if sys.platform == "linux" else None
     return {
-        "torch": str(torch.__version__),
-        "cxx11": torch.compiled_with_cxx11_abi() if sys.platform == "linux" else None,
+        "torch": str(version.__version__),
+        "cxx11": cxx11,
         "backend": backend,
-        "backend_version": version,
-        "gpu": gpu,
+        "backend_version": backend_version,
+        "gpu": _gpu(backend) if ask_gpu and backend in ("cuda", "rocm") else None,
     }
 
 
-def _backend(torch: Any, kernels: str | None) -> tuple[str, str | None]:
+def _plain_torch_version() -> Any:
+    """`torch.version` without the seconds that importing torch takes, where that tells all.
+
+    It does on Linux from 2.8, which has one C++ ABI, unless a plug-in adds a backend.
+    """
+    has_plug_ins = importlib.metadata.entry_points(group="torch.backends")
+    if sys.platform != "linux" or "torch" in sys.modules or has_plug_ins:
+        return None
+    try:
+        origin = importlib.util.find_spec("torch").origin  # type: ignore[union-attr]
+        version = SimpleNamespace(**runpy.run_path(str(Path(str(origin)).with_name("version.py"))))
+        major, minor = version.__version__.split(".")[:2]
+        return version if (int(major), int(minor)) >= (2, 8) else None
+    except (OSError, ImportError, AttributeError, ValueError):
+        return None
+
+
+def _built_for(version: Any, kernels: str | None) -> tuple[str, str | None]:
+    if version.cuda:
+        return "cuda", version.cuda
+    if version.hip:
+        goes_by_hip = (kernels or "").startswith(("0.12.", "0.13.", "0.14.", "0.15.", "0.16."))
+        return "rocm", (None if goes_by_hip else getattr(version, "rocm", None)) or version.hip
+    if xpu := getattr(version, "xpu", None):
+        return "xpu", f"{xpu[:4]}.{xpu[5]}"
+    return "cpu", None
+
+
+def _plugged_in(torch: Any) -> tuple[str, str | None] | None:
     accelerator = getattr(torch, "accelerator", None) and torch.accelerator.current_accelerator()
     if accelerator and accelerator.type == "tpu":
         return "tpu", None
     if hasattr(torch, "neuron"):
         return "neuron", None
-    if torch.version.cuda:
-        return "cuda", torch.version.cuda
-    if torch.version.hip:
-        goes_by_hip = (kernels or "").startswith(("0.12.", "0.13.", "0.14.", "0.15.", "0.16."))
-        rocm = None if goes_by_hip else getattr(torch.version, "rocm", None)
-        return "rocm", rocm or torch.version.hip
     if torch.backends.mps.is_available():
         return "metal", None
-    if xpu := getattr(torch.version, "xpu", None):
-        return "xpu", f"{xpu[:4]}.{xpu[5]}"
-    if torch._C._get_privateuse1_backend_name() == "npu":
+    if torch._C._get_privateuse1_backend_name() == "npu" and not torch.version.cuda:
         from torch_npu.utils.collect_env import get_cann_version
 
         return "cann", get_cann_version()
-    return "cpu", None
+    return None
+
+
+def _gpu(backend: str) -> str | None:
+    import torch
+
+    if not torch.cuda.is_available():
+        return None
+    device = torch.cuda.get_device_properties(0)
+    return (
+        f"{device.major}.{device.minor}" if backend == "cuda" else device.gcnArchName.split(":")[0]
+    )
 
 
 def _missing_python_depends() -> dict[str, list[str]]:

@@ -73,7 +73,9 @@ def _replace_the_hub(seams: Seams, version: str) -> None:
 def _leads_to_the_hub(value: object) -> bool:
     if isinstance(value, ModuleType):
         return value.__name__.startswith("huggingface_hub")
-    return inspect.isroutine(value) and str(getattr(value, "__module__", "")).startswith("huggingface_hub")
+    return inspect.isroutine(value) and str(getattr(value, "__module__", "")).startswith(
+        "huggingface_hub"
+    )
 
 
 def _replace_resolution(seams: Seams) -> None:
@@ -86,14 +88,20 @@ def _replace_resolution(seams: Seams) -> None:
         if revision is not None or version is None:
             revision = original(**call)  # Needs no Hub: it applies the default, or raises.
         # A layer resolves its version before `get_kernel` looks at LOCAL_KERNELS.
-        if has_local_kernels and repo in _local_kernels() and not session().covers(repo, revision, version):
+        if (
+            has_local_kernels
+            and repo in _local_kernels()
+            and not session().covers(repo, revision, version)
+        ):
             return EMPTY_COMMIT
         pin = session().answer(repo, revision, version)
         return pin.commit if pin else str(_ask_the_hub(repo, original, call))
 
     def resolve(original: Original, call: Arguments) -> object:  # From 0.17.
         kernel = call.get("kernel")
-        repo, wanted = (kernel.repo_id, kernel.version) if kernel else (call["repo_id"], call["version"])
+        repo, wanted = (
+            (kernel.repo_id, kernel.version) if kernel else (call["repo_id"], call["version"])
+        )
         revision, version = getattr(wanted, "revision", None), getattr(wanted, "version", None)
         if pin := session().answer(repo, revision, version):
             return oid.from_str(pin.commit) if oid else pin.commit

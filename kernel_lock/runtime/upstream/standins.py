@@ -59,7 +59,11 @@ class LockedApi:
 
     @classmethod
     def or_stock(cls, kernels_version: str, **options: Any) -> Any:
-        return huggingface_hub.HfApi(**options) if _standing_aside.get() else cls(kernels_version, **options)
+        return (
+            huggingface_hub.HfApi(**options)
+            if _standing_aside.get()
+            else cls(kernels_version, **options)
+        )
 
     @cached_property
     def _hub(self) -> Any:
@@ -127,7 +131,9 @@ class LockedApi:
         patterns = options.get("allow_patterns") or ["everything"]
         if patterns == "build/*":
             return str(session().install_all(pin))
-        names = [found[1] for each in patterns if (found := re.fullmatch(r"build/([^/*]+)/\*", each))]
+        names = [
+            found[1] for each in patterns if (found := re.fullmatch(r"build/([^/*]+)/\*", each))
+        ]
         if len(names) != len(patterns):
             self._refuse(f"it downloads {patterns}")
         return str(session().install(pin, names, self._version))

@@ -1,0 +1,48 @@
+"""The functions of the public API that span several rooms."""
+
+import os
+
+from kernel_lock.doctor.environment import examine
+from kernel_lock.environment.machine import probe_here
+from kernel_lock.findings import Finding
+from kernel_lock.lock.project import find_lock
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.selection import Selection, select_here
+from kernel_lock.runtime.voice import warn_once
+from kernel_lock.store.sync import sync_job
+
+
+def sync(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    distributed: bool = False,
+    source: str | os.PathLike[str] | None = None,
+    strict: bool = False,
+) -> None:
+    """Make the cache hold this machine's builds, as `kernel-lock sync` does.
+
+    `path` is found as by `activate`. `source` is a bundle's path or URL. With `distributed`,
+    every rank of the job must make this call, and each file is fetched once for them all.
+    With `strict`, a kernel that has no build is an error. Raises `KernelLockError`.
+    """
+
+    def choose() -> Selection:
+        return select_here(read_lock(find_lock(_location(path))), probe_here().target)
+
+    bundle = None if source is None else os.fspath(source)
+    for gap in sync_job(choose, source=bundle, distributed=distributed, strict=strict).gaps:
+        warn_once(str(gap))
+
+
+def diagnose(path: str | os.PathLike[str] | None = None, *, load: bool = False) -> list[Finding]:
+    """The problems that `kernel-lock doctor` finds here. An empty list means ready.
+
+    `path` is found as by `activate`. With `load`, each kernel is also imported, in a
+    process of its own. This never uses the network.
+    """
+    findings = examine(_location(path), load=load)
+    return [finding for finding in findings if finding.severity == "problem"]
+
+
+def _location(path: str | os.PathLike[str] | None) -> str | None:
+    return os.fspath(path) if path else os.environ.get("KERNEL_LOCK")

@@ -1,0 +1,62 @@
+"""The commands that report findings: `check`, `verify` and `doctor`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import click
+
+from kernel_lock.cli import output
+from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.doctor.audit import audit
+from kernel_lock.doctor.environment import examine
+from kernel_lock.findings import Finding
+from kernel_lock.lock.project import nearest_lock, nearest_project
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.target import Target
+from kernel_lock.resolve.check import check_project
+from kernel_lock.store.sync import cache_for_command
+from kernel_lock.store.verify import verify_cache
+
+_FOUND_A_PROBLEM = 1
+_COLOURS = {"problem": "red", "note": "yellow", "ok": "green"}
+
+
+def check(targets: Sequence[str], python: str | None, as_json: bool, lock: str | None) -> None:
+    with output.busy("Checking"):
+        findings = check_project(nearest_project(lock), [*map(Target.parse, targets)], python)
+    _report(findings, as_json)
+
+
+def verify(repair: bool, source: str | None, as_json: bool, lock: str | None) -> None:
+    pins = read_lock(nearest_lock(lock))
+    with fetch_progress() as progress:
+        findings = list(verify_cache(cache_for_command(source, progress), pins, repair=repair))
+    _report(findings, as_json)
+
+
+def doctor(
+    paths: Sequence[str], load: bool, python: str | None, as_json: bool, lock: str | None
+) -> None:
+    with output.busy("Examining"):
+        findings = audit(paths) if paths else examine(lock, python=python, load=load)
+    _report(findings, as_json)
+
+
+def _report(findings: Sequence[Finding], as_json: bool) -> None:
+    is_ok = all(finding.severity != "problem" for finding in findings)
+    if as_json:
+        output.print_json({"ok": is_ok, "findings": [asdict(finding) for finding in findings]})
+    else:
+        _print(findings)
+    if not is_ok:
+        raise click.exceptions.Exit(_FOUND_A_PROBLEM)
+
+
+def _print(findings: Sequence[Finding]) -> None:
+    for finding, following in zip(findings, [*findings[1:], None], strict=False):
+        place = f"{finding.location}: " if finding.location else ""
+        colour = _COLOURS[finding.severity]
+        output.say(f"{place}{finding.severity}:", finding.message, colour, err=False)
+        # Findings in a row that one command mends share its line.
+        if finding.remedy and (place or not following or following.remedy != finding.remedy):
+            output.say("  hint:", finding.remedy, "cyan", err=False)

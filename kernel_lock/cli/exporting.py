@@ -1,0 +1,26 @@
+"""`export`."""
+
+from pathlib import Path
+
+import click
+
+from kernel_lock.cli import output
+from kernel_lock.environment.machine import probe
+from kernel_lock.lock.choice import RELEASES
+from kernel_lock.lock.project import nearest_lock
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.variant import dotted
+from kernel_lock.resolve.exporting import export_lock, export_warnings, write_export
+
+
+def export(file: str | None, python: str | None, lock: str | None) -> None:
+    pins = read_lock(nearest_lock(lock))
+    release = probe(python, gpu=False).target.kernels or RELEASES[-1]
+    text = export_lock(pins, release)
+    if file in (None, "-"):
+        click.echo(text, nl=False)
+    else:
+        write_export(Path(str(file)), text)
+        output.say("Wrote", f"{file} for kernels {dotted(release)}")
+    for warning in export_warnings(pins, release):
+        output.warn(warning)

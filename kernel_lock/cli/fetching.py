@@ -1,0 +1,71 @@
+"""The commands that move files: `sync` and `bundle`."""
+
+import os
+from collections.abc import Sequence
+
+from kernel_lock.cli import output
+from kernel_lock.cli.machines import chosen_builds
+from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.lock.model import stored_size
+from kernel_lock.lock.project import nearest_lock, nearest_project
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.selection import Selection
+from kernel_lock.store.bundle import write_bundle
+from kernel_lock.store.layout import cache_root
+from kernel_lock.store.sync import cache_for_command, sync_job
+from kernel_lock.text import byte_size, count
+
+
+def sync(
+    targets: Sequence[str],
+    all_variants: bool,
+    python: str | None,
+    source: str | None,
+    distributed: bool,
+    strict: bool,
+    lock: str | None,
+) -> None:
+    with fetch_progress() as progress:
+        selection = sync_job(
+            lambda: chosen_builds(read_lock(nearest_lock(lock)), targets, all_variants, python),
+            source=source,
+            distributed=distributed,
+            strict=strict,
+            progress=progress,
+        )
+    _warn_of_gaps(selection)
+    if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.
+        output.say("Synced", f"{_amount(selection)} in {cache_root()}")
+
+
+def bundle(
+    folder: str,
+    targets: Sequence[str],
+    all_variants: bool,
+    python: str | None,
+    source: str | None,
+    lock: str | None,
+) -> None:
+    project = nearest_project(lock)
+    declarations = project.pyproject().declarations
+    if declarations and not (targets or all_variants or python):
+        targets = [str(target) for target in declarations.targets]
+    selection = chosen_builds(read_lock(project.lock_path), targets, all_variants, python)
+    with fetch_progress() as progress:
+        cache_for_command(source, progress).ensure_all(selection)
+    with output.busy("Writing the bundle"):
+        written = write_bundle(folder, selection)
+    _warn_of_gaps(selection)
+    added = f"{count(len(written), 'file')} ({byte_size(sum(pack.size for pack in written))})"
+    output.say("Bundled", f"{_amount(selection)} in {folder}, adding {added}")
+
+
+def _warn_of_gaps(selection: Selection) -> None:
+    for gap in selection.gaps:
+        output.warn(str(gap))
+
+
+def _amount(selection: Selection) -> str:
+    kernels = [builds for _, builds in selection]
+    size = byte_size(sum(map(stored_size, kernels)))
+    return f"{count(len(selection.builds), 'build')} of {count(len(kernels), 'kernel')} ({size})"

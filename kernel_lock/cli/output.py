@@ -1,0 +1,67 @@
+"""Words on the terminal. Status goes to stderr and data to stdout, and both read the same plain."""
+
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.text import plain
+
+
+def say(label: str, text: str = "", colour: str | None = "green", *, err: bool = True) -> None:
+    line = f"{click.style(plain(label), fg=colour, bold=bool(colour))} {plain(text)}".rstrip()
+    click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def warn(text: str) -> None:
+    say("warning:", text, "yellow")
+
+
+def error(failure: KernelLockError) -> None:
+    say("error:", failure.cause, "red")
+    say("hint:", failure.remedy, "cyan")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def short(path: str | os.PathLike[str]) -> str:
+    """A path as the user would type it from here."""
+    try:
+        relative = os.path.relpath(path)
+    except (OSError, ValueError):
+        return os.fspath(path)
+    return os.fspath(path) if relative.startswith(os.pardir) else relative
+
+
+def is_interactive() -> bool:
+    return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+
+
+@contextmanager
+def busy(text: str) -> Iterator[None]:
+    """A spinner, for people. A log gets nothing."""
+    if not is_interactive():
+        yield
+        return
+    from rich.console import Console
+
+    with Console(stderr=True).status(text):
+        yield
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
+def show_log_messages() -> None:
+    logger = logging.getLogger("kernel_lock")
+    logger.handlers[:] = [_Warnings(logging.WARNING)]
+    logger.propagate = False

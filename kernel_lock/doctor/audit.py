@@ -1,0 +1,79 @@
+"""Searching a source tree or an image for what relies on model-type kernel repositories."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from kernel_lock.doctor import calls, references, stored
+from kernel_lock.doctor.sources import Source, read_sources
+from kernel_lock.errors import KernelLockError
+from kernel_lock.findings import Finding
+from kernel_lock.text import count
+
+_SKIPPED_FOLDERS = {".git", ".hg", "__pycache__", "node_modules"}
+# Other people's packages are not the user's to mend. Naming one's folder audits it all the same.
+_PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
+_CACHED_REPO = re.compile(r"(?:models|kernels|datasets|spaces)--.+")
+
+
+def audit(paths: Sequence[str]) -> list[Finding]:
+    findings: list[Finding] = []
+    sources: list[Source] = []
+    kernels = references.KnownKernels()
+    files = 0
+    errors: list[OSError] = []
+    for path in _walk(paths, errors.append):
+        if path.is_dir():
+            findings += stored.audit_folder(path, kernels)
+            continue
+        files += 1
+        try:
+            sources += read_sources(path)
+        except OSError as error:
+            errors.append(error)
+    findings += map(_unreadable, errors)
+    # Nothing in a URL tells a kernel from a model, so first learn which names are kernels.
+    for source in sources:
+        kernels.update(calls.kernels_named(source))
+        findings += stored.audit_lock(source, kernels)
+    for source in sources:
+        findings += [*references.audit_text(source, kernels), *calls.audit_calls(source, kernels)]
+    if not any(finding.severity == "problem" for finding in findings):
+        message = f"nothing in {count(files, 'file')} relies on a model-type kernel repository"
+        findings.append(Finding(code="clean", severity="ok", message=message))
+    return sorted(dict.fromkeys(findings), key=_position)
+
+
+def _walk(paths: Iterable[str], on_error: Callable[[OSError], None]) -> Iterator[Path]:
+    """Files, and the folders that are judged as a whole. Links are not followed."""
+    for top in map(Path, paths):
+        if not top.exists():
+            raise KernelLockError(f"{top} does not exist", "name a file or a folder to audit")
+        if not top.is_dir():
+            yield top
+            continue
+        for folder, subfolders, names in os.walk(top, onerror=on_error):
+            name = os.path.basename(folder)
+            if name in _PACKAGE_FOLDERS or _CACHED_REPO.fullmatch(name):
+                subfolders.clear()
+                yield Path(folder)
+                continue
+            subfolders[:] = sorted(set(subfolders) - _SKIPPED_FOLDERS)
+            files = (Path(folder, name) for name in sorted(names))
+            yield from (file for file in files if not file.is_symlink() and file.is_file())
+
+
+def _unreadable(error: OSError) -> Finding:
+    return Finding(
+        code="unreadable",
+        severity="note",
+        message=f"not audited: {error.strerror}",
+        location=str(error.filename),
+    )
+
+
+def _position(finding: Finding) -> tuple[bool, str]:
+    """By file, then by line, with the summary last."""
+    place = re.sub(r"\d+$", lambda line: line[0].zfill(9), finding.location or "")
+    return not place, place

@@ -1,0 +1,117 @@
+"""Legacy references in any text: URLs, download commands, and pins of old `kernels` releases."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from kernel_lock.doctor.sources import Source
+from kernel_lock.findings import Finding
+from kernel_lock.lock.variant import parse_release
+
+UPGRADE = "require `kernels>=0.14`; or keep this release and run it under `kernel-lock run`"
+
+_KERNEL_PUBLISHERS = ("kernels-community", "kernels-staging", "kernels-test")
+_REPO = r"(?P<repo>[\w.-]+/[\w.-]*?[\w-])(?=\.git\b|\.?(?![\w.-]))"
+_URL = re.compile(
+    r"(?P<host>(?:(?:https?|ssh)://(?:[^\s/@]+@)?|git@)?(?<![\w.-])(?:www\.)?(?:huggingface|hf)\.co[/:]"
+    r"|hf://|\$\{?HF_ENDPOINT\}?/)"
+    rf"(?P<type>api/models/|models/)?(?!(?:kernels|datasets|spaces|api)/){_REPO}"
+    r"(?P<rest>[^\s\"'`<>)\]\\]*)"
+)
+_DOWNLOAD = re.compile(r"\b(?:hf|huggingface-cli)\s+download\b(?:\\\n|[^\n;&|])*")
+_ARGUMENT = re.compile(rf"(?<=[\s\"']){_REPO}(?!/)")
+_BUILD_PATH = re.compile(r"\bbuild/(?:\*|torch|tvm-ffi)")
+
+_CLAUSE = r"(?:===?|~=|!=|<=?|>=?)\s*\d[\w.*]*"
+_NAME = r"(?<![\w./-])kernels"
+_REQUIREMENT = re.compile(
+    rf"{_NAME}(?:\[[\w, -]*\])?\s*\(?(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)", re.IGNORECASE
+)
+# Poetry's and Pipenv's tables, conda's single `=`, and the locks of uv and Poetry.
+_OTHER_PIN = re.compile(
+    rf"""(?:{_NAME}\s*=\s*(?:\{{\s*version\s*=\s*)?["']?|name = "kernels"\nversion = ")"""
+    rf"(?:(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)|[\^~]?(?P<minor>0\.\d+)[\d.*]*)"
+)
+_FIRST_KERNEL_TYPE_MINOR = 14
+
+
+class KnownKernels:
+    """The repositories that are kernels, as far as can be told without the Hub."""
+
+    def __init__(self) -> None:
+        self._names: set[str] = set()
+
+    def update(self, names: Iterable[str]) -> None:
+        self._names.update(name.lower() for name in names)
+
+    def includes(self, repo: str, context: str = "") -> bool:
+        """`context` is the rest of the reference, where a build's path gives a kernel away."""
+        name = repo.lower()
+        is_known = name in self._names or name.partition("/")[0] in _KERNEL_PUBLISHERS
+        return is_known or _BUILD_PATH.search(context) is not None
+
+
+def audit_text(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    yield from _urls(source, kernels)
+    yield from _downloads(source, kernels)
+    yield from _old_releases(source)
+
+
+def _urls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    for url in _URL.finditer(source.text):
+        if kernels.includes(url["repo"], url["rest"]):
+            host = re.sub(r"(?<=://)[^/@]+@", "***@", url["host"])  # It may hold a token.
+            prefix = "api/kernels/" if url["type"] == "api/models/" else "kernels/"
+            yield source.finding(
+                source.line_at(url.start()),
+                "legacy-url",
+                f"this URL names {url['repo']} as a model-type repository",
+                f"replace it with {host}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}",
+            )
+
+
+def _downloads(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    for command in _DOWNLOAD.finditer(source.text):
+        if re.search(r"--(?:repo-)?type[\s=\"']+(?:kernel|dataset|space)", command[0]):
+            continue
+        named = (each["repo"] for each in _ARGUMENT.finditer(command[0]))
+        repos = [repo for repo in named if not repo.startswith(("build/", "."))]
+        if repo := next((repo for repo in repos if kernels.includes(repo, command[0])), None):
+            yield source.finding(
+                source.line_at(command.start()),
+                "legacy-download",
+                f"this downloads {repo} from a model-type repository",
+                f"replace it with `kernel-lock sync`, after `kernel-lock add {repo}`",
+            )
+
+
+def _old_releases(source: Source) -> Iterator[Finding]:
+    # In Python, `kernels = 0.5` is an assignment.
+    patterns = [_REQUIREMENT] if source.is_python else [_REQUIREMENT, _OTHER_PIN]
+    for pin in (found for pattern in patterns for found in pattern.finditer(source.text)):
+        wanted = "".join((pin["range"] or f"=={pin['minor']}.*").split())
+        if _admits_only_old_releases(wanted):
+            yield source.finding(
+                source.line_at(pin.end()),
+                "old-kernels",
+                f"kernels{wanted} allows only releases that read model-type repositories",
+                UPGRADE,
+            )
+
+
+def _admits_only_old_releases(text: str) -> bool:
+    try:
+        wanted = SpecifierSet(text)
+    except InvalidSpecifier:
+        return False
+    named = [clause.version.removesuffix(".*") for clause in wanted]
+    if not all(version.startswith("0.") for version in named):
+        return False
+    candidates = [*named, *(f"0.{minor}.99" for minor in range(100))]
+    admitted = [version for version in candidates if wanted.contains(version, prereleases=True)]
+    return bool(admitted) and all(map(is_old_release, admitted))
+
+
+def is_old_release(version: str) -> bool:
+    return (parse_release(version) or (1, 0)) < (0, _FIRST_KERNEL_TYPE_MINOR)

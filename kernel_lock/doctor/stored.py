@@ -1,0 +1,95 @@
+"""Legacy state on disk: locks, caches and installed releases."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernel_lock.doctor.references import UPGRADE, KnownKernels, is_old_release
+from kernel_lock.doctor.sources import Source
+from kernel_lock.errors import KernelLockError
+from kernel_lock.findings import Finding
+from kernel_lock.lock.declarations import parse_pyproject
+from kernel_lock.lock.project import PYPROJECT
+from kernel_lock.lock.reader import is_upstream_format, parse_lock
+from kernel_lock.lock.upstream import parse_upstream_lock
+from kernel_lock.lock.variant import parse_variant
+from kernel_lock.text import command
+
+
+def audit_folder(folder: Path, kernels: KnownKernels) -> Iterator[Finding]:
+    """A folder of installed packages, or one repository of a cache."""
+    for installed in folder.glob("kernels-*.dist-info"):
+        version = installed.stem.partition("-")[2]
+        if is_old_release(version):
+            yield Finding(
+                code="old-kernels",
+                message=f"kernels {version} is installed, and reads only model-type repositories",
+                remedy=UPGRADE,
+                location=str(installed),
+            )
+    kind, *name = folder.name.split("--")
+    if any(parse_variant(build.name) for build in folder.glob("snapshots/*/build/*")):
+        repo = "/".join(name)
+        kernels.update([repo])
+        if kind == "models":
+            yield Finding(
+                code="legacy-cache",
+                message=f"{repo} was cached from a model-type repository, and can't be refilled",
+                remedy=f"run `{command('add', repo)}` and `kernel-lock sync`, then delete this",
+                location=str(folder),
+            )
+
+
+def audit_lock(source: Source, kernels: KnownKernels) -> list[Finding]:
+    try:
+        if is_upstream_format(source.text):
+            return list(_upstream_lock(source, kernels))
+        if re.search(r"(?m)^lock-version = ", source.text):
+            return list(_our_lock(source, kernels))
+        if source.path.name == PYPROJECT:
+            return list(_upstream_declarations(source, kernels))
+    except KernelLockError:
+        pass  # Many files start as a lock does.
+    return []
+
+
+def _upstream_lock(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    for pin in parse_upstream_lock(source.text, source.path):
+        if pin.ref or pin.variant_hashes or pin.file_ids:
+            kernels.update([pin.repo])
+        if pin.ref is None and (pin.variant_hashes or pin.file_ids):
+            # The first generation predates the kernel type. The second spans its arrival.
+            is_sure = bool(pin.file_ids)
+            yield source.finding(
+                source.line_at(source.text.find(pin.commit)),
+                "legacy-lock",
+                f"{pin.repo} is locked at {pin.commit[:7]}, which {'is' if is_sure else 'may be'} "
+                "a commit of its model-type repository",
+                f"run `{command('import', source.path)}` to find out, then move to `@vN`",
+                "problem" if is_sure else "note",
+            )
+
+
+def _our_lock(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    for pin in parse_lock(source.text, source.path, lazy=True).pins.values():
+        kernels.update([pin.spec.repo, pin.repo])
+        if pin.repo_type == "model":
+            yield source.finding(
+                source.line_at(source.text.find(pin.commit)),
+                "legacy-pin",
+                f"{pin.spec} is pinned in a model-type repository",
+                f"move to a version in its kernel-type repository: `{command('add', pin.repo)}`",
+            )
+
+
+def _upstream_declarations(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    dependencies = parse_pyproject(source.text, source.path).upstream_dependencies or {}
+    kernels.update(dependencies)
+    for repo, version in dependencies.items():
+        if isinstance(version, str):
+            yield source.finding(
+                source.line_at(source.text.find(repo, max(source.text.find("tool.kernels"), 0))),
+                "legacy-lock",
+                f"{repo} is declared by a range, which only kernels 0.13 and older resolve",
+                f'write a version number, as in `"{repo}" = 1`',
+            )

@@ -1,0 +1,54 @@
+"""Environment variables that bypass the lock, or turn the kernels off."""
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.findings import Finding, finding_of
+from kernel_lock.settings import Settings
+
+_TRUE = ("1", "on", "yes", "true")
+
+
+class _Variable(NamedTuple):
+    name: str
+    applies: Callable[[str], bool]
+    effect: str
+    severity: Literal["problem", "note"] = "problem"
+
+
+_VARIABLES = (
+    _Variable(
+        "LOCAL_KERNELS", bool, "loads those kernels from folders that the lock doesn't cover"
+    ),
+    _Variable("KERNEL_LOCK_UNLOCKED", "allow".__eq__, "lets unlocked requests through to the Hub"),
+    _Variable(
+        "USE_HUB_KERNELS", lambda value: value not in _TRUE, "turns off the kernels of transformers"
+    ),
+    _Variable("DISABLE_KERNEL_MAPPING", lambda value: value != "0", "makes `kernelize` do nothing"),
+    _Variable(
+        "KERNEL_LOCK_VERIFY", "size".__eq__, "checks sizes only, so an edit can pass", "note"
+    ),
+    _Variable(
+        "UNSTABLE_KERNELS_ALL_LATEST",
+        _TRUE.__contains__,
+        "is ignored under the lock, and loads other versions without it",
+        "note",
+    ),
+)
+
+
+def examine_variables() -> Iterator[Finding]:
+    try:
+        Settings.from_environment()
+    except KernelLockError as error:
+        yield finding_of(error, "bad-setting")
+    for name, applies, effect, severity in _VARIABLES:
+        if name in os.environ and applies(os.environ[name].strip().lower()):
+            yield Finding(
+                code="setting",
+                severity=severity,
+                message=f"{name}={os.environ[name]} {effect}",
+                remedy=f"run `unset {name}`",
+            )

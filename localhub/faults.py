@@ -1,0 +1,76 @@
+"""Ways to spoil a reply, for `LocalHub.fault`."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from localhub.server import Reply
+
+Effect = Callable[[Reply], Reply]
+
+_LONGEST_STALL_SECONDS = 120
+
+
+def status(code: int, **headers: str) -> Effect:
+    return lambda _: Reply.of(b"", code, **headers)
+
+
+def body(content: bytes, **headers: str) -> Effect:
+    return lambda _: Reply.of(content, **headers)
+
+
+def html_page() -> Effect:
+    return body(
+        b"<html><body>Please sign in to the network</body></html>", Content_Type="text/html"
+    )
+
+
+def edited(edit: Callable[[bytes], bytes]) -> Effect:
+    def effect(reply: Reply) -> Reply:
+        content = edit(b"".join(reply.body))
+        return Reply(
+            reply.status, {**reply.headers, "Content-Length": str(len(content))}, [content]
+        )
+
+    return effect
+
+
+def flipped_byte() -> Effect:
+    def flip(content: bytes) -> bytes:
+        middle = len(content) // 2
+        return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
+
+    return edited(flip)
+
+
+def cut(after: int) -> Effect:
+    """Close the connection once this many bytes of the body are out."""
+
+    def hang_up() -> None:
+        raise ConnectionAbortedError
+
+    return lambda reply: replace(reply, body=_interrupted(reply, after, hang_up))
+
+
+class Stall:
+    """Go silent after this many bytes of the body, until released."""
+
+    def __init__(self, after: int = 0) -> None:
+        self._after = after
+        self.reached = threading.Event()
+        self.released = threading.Event()
+
+    def __call__(self, reply: Reply) -> Reply:
+        return replace(reply, body=_interrupted(reply, self._after, self._hold))
+
+    def _hold(self) -> None:
+        self.reached.set()
+        self.released.wait(_LONGEST_STALL_SECONDS)
+
+
+def _interrupted(reply: Reply, after: int, interruption: Callable[[], None]) -> Iterator[bytes]:
+    content = b"".join(reply.body)
+    yield content[:after]
+    if after < len(content):
+        interruption()
+    yield content[after:]

@@ -1,0 +1,179 @@
+"""The Hub as a whole: its repositories, accounts, quotas, log of requests, and faults."""
+
+import math
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from urllib.parse import urlencode
+
+from localhub.repository import Files, Repository
+from localhub.routes import Routes, content, redirect, refusal
+from localhub.server import Reply, Request, Server
+
+TOKEN = "hf_localhubsecret"
+
+_NAME = r"(?P<name>[^/]+/[^/]+?)"
+_CACHED_FILE = re.compile(rf"/api/resolve-cache/(?P<type>kernel|model)s/{_NAME}/(?P<route>.+)")
+_API = re.compile(rf"/api/(?P<type>kernel|model)s/{_NAME}(?P<route>/.*|)")
+_FILE = re.compile(rf"(?:/(?P<type>kernel)s)?/{_NAME}/resolve/(?P<route>.+)")
+_GIT = re.compile(rf"(?:/(?P<type>kernel)s)?/{_NAME}\.git/(?P<route>git-upload-pack)")
+_OVERVIEW = re.compile(r"/api/organizations/([^/]+)/overview")
+
+
+@dataclass
+class Quota:
+    """Requests in a fixed window. The defaults are those of an anonymous address."""
+
+    api: int = 500
+    resolvers: int = 3000
+    seconds: float = 300
+    _spent: Counter[tuple[str, int]] = field(default_factory=Counter)
+    _start: float | None = None
+
+    def charge(self, kind: str) -> Reply | None:
+        # Which quota a git request spends is not known. Here it is one of the resolvers'.
+        bucket, limit = ("api", self.api) if kind == "api" else ("resolvers", self.resolvers)
+        self._start = self._start or time.monotonic()
+        window, elapsed = divmod(time.monotonic() - self._start, self.seconds)
+        self._spent[bucket, int(window)] += 1
+        if self._spent[bucket, int(window)] <= limit:
+            return None
+        reply = refusal(429, message="Too many requests")
+        reply.headers |= {
+            "RateLimit": f'"{bucket}";r=0;t={math.ceil(self.seconds - elapsed)}',
+            "RateLimit-Policy": f'"fixed window";"{bucket}";q={limit};w={self.seconds:.0f}',
+        }
+        return reply
+
+
+@dataclass
+class Fault:
+    effect: Callable[[Reply], Reply]
+    kind: str | None
+    path: str
+    times: float
+    hits: int = 0
+
+    def claims(self, request: Request, reply: Reply) -> bool:
+        is_meant = self.kind in (None, request.kind) and self.path in request.path
+        return is_meant and self.hits < self.times and reply.status not in (302, 307)
+
+
+class LocalHub:
+    def __init__(self, folder: Path, *, latency: float = 0.0) -> None:
+        self.latency = latency
+        self.serves_git = True
+        self.quota: Quota | None = None
+        self.organizations = {"kernels-community": True}
+        """Whether each is a trusted publisher. Any other name is a personal account."""
+        self.requests: list[Request] = []
+        self.faults: list[Fault] = []
+        self._folder = folder
+        self._numbers = count()
+        self._repos: dict[tuple[str, str], Repository] = {}
+        self._mutex = threading.Lock()
+        self._servers = [Server(self._answer_as_hub), Server(self._answer_as_cdn)]
+        self.url, self.cdn_url = (server.url for server in self._servers)
+
+    def __enter__(self) -> "LocalHub":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
+        while self._servers:
+            self._servers.pop().stop()
+
+    def repo(self, name: str, kind: str = "kernel", algorithm: str = "sha1") -> Repository:
+        """The repository of this name, which is created if need be."""
+        if (kind, name.lower()) not in self._repos:
+            folder = self._folder / f"{next(self._numbers)}.git"
+            self._repos[kind, name.lower()] = Repository(folder, name, algorithm)
+        return self._repos[kind, name.lower()]
+
+    def publish(self, spec: str, files: Files, kind: str = "kernel") -> str:
+        """Commit `files` to `org/name@branch`. Returns the commit."""
+        name, _, branch = spec.partition("@")
+        return self.repo(name, kind).commit(branch, files)
+
+    def rename(self, old: str, new: str) -> None:
+        repo = self._repos["kernel", new.lower()] = self.repo(old)
+        repo.name = new
+
+    def fault(
+        self,
+        effect: Callable[[Reply], Reply],
+        kind: str | None = None,
+        path: str = "",
+        times: float = math.inf,
+    ) -> Fault:
+        """Spoil the replies to requests of this kind whose path holds `path`."""
+        self.faults.append(Fault(effect, kind, path, times))
+        return self.faults[-1]
+
+    def take_counts(self) -> Counter[str]:
+        """The requests of each kind since the last call."""
+        requests, self.requests = self.requests, []
+        return Counter(request.kind for request in requests)
+
+    def _answer_as_hub(self, request: Request) -> Reply:
+        path = request.path
+        is_api = path.startswith("/api/") and not _CACHED_FILE.fullmatch(path)
+        kind = "api" if is_api else "git" if path.endswith("git-upload-pack") else "file"
+        return self._answer(request, kind, self._route)
+
+    def _answer_as_cdn(self, request: Request) -> Reply:
+        return self._answer(request, "cdn", self._large_file)
+
+    def _answer(self, request: Request, kind: str, route: Callable[[Request], Reply]) -> Reply:
+        request.kind = kind
+        with self._mutex:
+            self.requests.append(request)
+            spent = self.quota.charge(kind) if self.quota and kind != "cdn" else None
+        time.sleep(self.latency)
+        reply = spent or route(request)
+        with self._mutex:
+            fault = next((fault for fault in self.faults if fault.claims(request, reply)), None)
+            if fault:
+                fault.hits += 1
+        return fault.effect(reply) if fault else reply
+
+    def _route(self, request: Request) -> Reply:
+        credentials = request.headers.get("Authorization")
+        if credentials not in (None, f"Bearer {TOKEN}"):
+            return refusal(401, message="Invalid credentials in Authorization header")
+        if overview := _OVERVIEW.fullmatch(request.path):
+            trusted = self.organizations.get(overview[1].lower())
+            facts = {"name": overview[1], "trustedKernelPublisher": trusted}
+            return refusal(404) if trusted is None else Reply.json(facts)
+        matches = (each.fullmatch(request.path) for each in (_CACHED_FILE, _API, _FILE, _GIT))
+        match = next(filter(None, matches), None)
+        if match is None or (match.re is _GIT and not self.serves_git):
+            return refusal(404)
+
+        kind = match["type"] or "model"
+        repo = self._repos.get((kind, match["name"].lower()))
+        if repo is None or (repo.private and not credentials):
+            return refusal(404, "RepoNotFound") if credentials else refusal(401)
+        if repo.name != match["name"]:
+            path = request.path.replace(match["name"], repo.name, 1)
+            return redirect(307, f"{path}?{urlencode(request.query)}".rstrip("?"))
+        has_access = bool(credentials) or not repo.gated
+        routes = Routes(request, repo, kind, has_access, self.url, self.cdn_url)
+        if match.re is _API:
+            return routes.api(match["route"])
+        if match.re is _GIT:
+            return routes.git()
+        return routes.file(match["route"], is_redirected=match.re is _CACHED_FILE)
+
+    def _large_file(self, request: Request) -> Reply:
+        for repo in self._repos.values():
+            if file := repo.large_file(request.path[1:]):
+                return content(request, file, {"ETag": f'"{file.sha256}"'})
+        return refusal(404)

@@ -1,0 +1,151 @@
+"""A repository of the Hub: real git for plain files, and a side store for large ones."""
+
+import hashlib
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+Files = Mapping[str, bytes | Path]
+"""Contents by path. A `Path` stands for a file too large to keep in memory."""
+
+_LARGE_SUFFIXES = (".so", ".bin", ".zip")
+_CHUNK_BYTES = 1 << 20
+# No configuration of the user's, and no clock: the same files make the same commit anywhere.
+_GIT = (
+    "env",
+    "GIT_CONFIG_GLOBAL=/dev/null",
+    "GIT_CONFIG_NOSYSTEM=1",
+    "GIT_PROTOCOL=version=2",
+    "git",
+)
+_COMMITTER = "localhub <localhub@example.invalid> 1700000000 +0000"
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes | Path
+    is_large: bool
+    algorithm: str
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else self.content.stat().st_size
+
+    @cached_property
+    def sha256(self) -> str:
+        hasher = hashlib.sha256()
+        for chunk in self.read(0, self.size):
+            hasher.update(chunk)
+        return hasher.hexdigest()
+
+    @cached_property
+    def in_git(self) -> bytes:
+        if isinstance(self.content, bytes) and not self.is_large:
+            return self.content
+        spec = "version https://git-lfs.github.com/spec/v1"
+        return f"{spec}\noid sha256:{self.sha256}\nsize {self.size}\n".encode()
+
+    @cached_property
+    def oid(self) -> str:
+        return hashlib.new(
+            self.algorithm, b"blob %d\0" % len(self.in_git) + self.in_git
+        ).hexdigest()
+
+    def read(self, start: int, end: int) -> Iterator[bytes]:
+        if isinstance(self.content, bytes):
+            yield self.content[start:end]
+            return
+        with self.content.open("rb") as file:
+            file.seek(start)
+            for position in range(start, end, _CHUNK_BYTES):
+                yield file.read(min(_CHUNK_BYTES, end - position))
+
+
+@dataclass(frozen=True)
+class Commit:
+    title: str
+    files: dict[str, File]
+
+    @cached_property
+    def tree(self) -> list[tuple[str, File | None]]:
+        """Every file, and every folder as `None`."""
+        folders = {path[:at] for path in self.files for at, char in enumerate(path) if char == "/"}
+        return sorted({**dict.fromkeys(folders), **self.files}.items())
+
+
+class Repository:
+    def __init__(self, folder: Path, name: str, algorithm: str = "sha1") -> None:
+        self.name = name
+        self.algorithm = algorithm
+        self.private = False
+        self.gated = False
+        self.branches: dict[str, str] = {}
+        self.tags: dict[str, str] = {}
+        self.commits: dict[str, Commit] = {}
+        self._folder = folder
+        self._files: dict[tuple[bytes | Path, bool], File] = {}
+        folder.mkdir(parents=True)
+        self._git("init", "--quiet", "--bare", "--template=", f"--object-format={algorithm}")
+
+    def commit(self, branch: str, files: Files, title: str = "Upload builds") -> str:
+        """Make `files` the whole content of `branch`. Returns the commit."""
+        stored = {path: self._file(path, content) for path, content in files.items()}
+        marks = {file: mark for mark, file in enumerate(dict.fromkeys(stored.values()), 2)}
+        script = [
+            b"blob\nmark :%d\n%b" % (mark, _data(file.in_git)) for file, mark in marks.items()
+        ]
+        script += [
+            f"commit refs/commits/{len(self.commits)}\nmark :1\ncommitter {_COMMITTER}\n".encode(),
+            _data(title.encode()),
+            f"from {self.branches[branch]}\n".encode() if branch in self.branches else b"",
+            b"deleteall\n",
+            *(f"M 644 :{marks[file]} {path}\n".encode() for path, file in stored.items()),
+            b"\nget-mark :1\n",
+        ]
+        commit = self._git("fast-import", "--quiet", "--force", stdin=b"".join(script)).strip()
+        self.commits[commit] = Commit(title, stored)
+        self.branches[branch] = commit
+        return commit
+
+    def resolve(self, revision: str) -> str | None:
+        name = revision.removeprefix("refs/heads/").removeprefix("refs/tags/")
+        if commit := self.branches.get(name) or self.tags.get(name):
+            return commit
+        matches = [commit for commit in self.commits if len(name) >= 7 and commit.startswith(name)]
+        return matches[0] if len(matches) == 1 else None
+
+    def forget(self, commit: str) -> None:
+        """As after a squash of the history: the commit is gone, and so are its files."""
+        number = list(self.commits).index(commit)
+        del self.commits[commit]
+        self.branches = {name: head for name, head in self.branches.items() if head != commit}
+        self._git("update-ref", "-d", f"refs/commits/{number}")
+        self._git("gc", "--quiet", "--prune=now")
+
+    def large_file(self, sha256: str) -> File | None:
+        files = list(self._files.values())
+        return next((file for file in files if file.is_large and file.sha256 == sha256), None)
+
+    def upload_pack(self, request: bytes) -> Iterator[bytes]:
+        command = [*_GIT, "upload-pack", "--stateless-rpc", str(self._folder)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as git:
+            assert git.stdin and git.stdout
+            git.stdin.write(request)
+            git.stdin.close()
+            while chunk := git.stdout.read1(_CHUNK_BYTES):
+                yield chunk
+
+    def _file(self, path: str, content: bytes | Path) -> File:
+        is_large = isinstance(content, Path) or path.endswith(_LARGE_SUFFIXES)
+        return self._files.setdefault((content, is_large), File(content, is_large, self.algorithm))
+
+    def _git(self, *arguments: str, stdin: bytes = b"") -> str:
+        command = [*_GIT, f"--git-dir={self._folder}", *arguments]
+        return subprocess.run(command, input=stdin, capture_output=True, check=True).stdout.decode()
+
+
+def _data(content: bytes) -> bytes:
+    return b"data %d\n%b\n" % (len(content), content)

@@ -1,0 +1,123 @@
+"""What the Hub answers about one repository."""
+
+import re
+from typing import Any
+from urllib.parse import quote, unquote, urlencode
+
+from localhub.repository import File, Repository
+from localhub.server import Reply, Request
+
+PAGE_SIZE = 1000
+
+
+def refusal(status: int, code: str = "", message: str = "") -> Reply:
+    reply = Reply.json({"error": message or code})
+    reply.status = status
+    reply.headers |= {"X-Error-Code": code} if code else {}
+    reply.headers |= {"X-Error-Message": message} if message else {}
+    return reply
+
+
+def redirect(status: int, location: str, headers: dict[str, str] | None = None) -> Reply:
+    return Reply(status, {"Location": location, "Content-Length": "0", **(headers or {})})
+
+
+def content(request: Request, file: File, headers: dict[str, str]) -> Reply:
+    start, end, status = 0, file.size, 200
+    if wanted := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("Range", "")):
+        start, end, status = int(wanted[1]), min(int(wanted[2] or end) + 1, end), 206
+        headers = {**headers, "Content-Range": f"bytes {start}-{end - 1}/{file.size}"}
+    sizes = {"Content-Length": str(end - start), "Accept-Ranges": "bytes"}
+    return Reply(status, {**headers, **sizes}, file.read(start, end))
+
+
+class Routes:
+    def __init__(
+        self, request: Request, repo: Repository, kind: str, has_access: bool, hub: str, cdn: str
+    ) -> None:
+        self._request = request
+        self._repo = repo
+        self._kind = kind
+        self._has_access = has_access
+        self._hub = hub
+        self._cdn = cdn
+
+    def api(self, route: str) -> Reply:
+        name, _, rest = route.strip("/").partition("/")
+        if name == "refs":
+            return self._refs()
+        revision, _, path = map(unquote, rest.partition("/"))
+        commit = self._repo.resolve(revision or "main")
+        if commit is None:
+            return refusal(404, "RevisionNotFound")
+        if name == "tree":
+            return self._tree(commit, path)
+        if name == "commits":
+            return Reply.json([{"id": commit, "title": self._repo.commits[commit].title}])
+        info: dict[str, Any] = {"id": self._repo.name, "sha": commit}
+        if self._kind == "model":
+            info["siblings"] = [{"rfilename": path} for path in self._repo.commits[commit].files]
+        return Reply.json(info) if name in ("", "revision") else refusal(404)
+
+    def file(self, route: str, *, is_redirected: bool) -> Reply:
+        if not self._has_access:
+            return refusal(401, "GatedRepo", "Access to this repository is restricted")
+        revision, _, path = map(unquote, route.partition("/"))
+        commit = self._repo.resolve(revision)
+        if commit is None:
+            return refusal(404, "RevisionNotFound")
+        headers = {"X-Repo-Commit": commit}
+        file = self._repo.commits[commit].files.get(path)
+        if file is None:
+            reply = refusal(404, "EntryNotFound")
+            reply.headers |= headers
+            return reply
+        if file.is_large:
+            linked = {"X-Linked-Etag": f'"{file.sha256}"', "X-Linked-Size": str(file.size)}
+            return redirect(302, f"{self._cdn}/{file.sha256}?signature=secret", headers | linked)
+        if is_redirected or self._repo.private or self._repo.gated or not file.size:
+            return content(self._request, file, {**headers, "ETag": f'"{file.oid}"'})
+        location = f"/api/resolve-cache/{self._kind}s/{self._repo.name}/{commit}/{quote(path)}"
+        return redirect(307, location, {**headers, "X-Linked-Etag": f'"{file.oid}"'})
+
+    def git(self) -> Reply:
+        if not self._has_access:
+            return refusal(401, "GatedRepo")
+        headers = {"Content-Type": "application/x-git-upload-pack-result"}
+        return Reply(200, headers, self._repo.upload_pack(self._request.body))
+
+    def _refs(self) -> Reply:
+        def listed(refs: dict[str, str], folder: str) -> list[dict[str, str]]:
+            return [
+                {"name": name, "ref": f"refs/{folder}/{name}", "targetCommit": commit}
+                for name, commit in refs.items()
+            ]
+
+        branches, tags = listed(self._repo.branches, "heads"), listed(self._repo.tags, "tags")
+        return Reply.json({"branches": branches, "tags": tags, "converts": []})
+
+    def _tree(self, commit: str, folder: str) -> Reply:
+        query, prefix = self._request.query, f"{folder}/" if folder else ""
+        is_recursive = query.get("recursive", "").lower() in ("true", "1")
+        entries = [
+            (path, file)
+            for path, file in self._repo.commits[commit].tree
+            if path.startswith(prefix) and (is_recursive or "/" not in path[len(prefix) :])
+        ]
+        if folder and not entries:
+            return refusal(404, "EntryNotFound")
+        start = int(query.get("cursor", 0))
+        reply = Reply.json([self._entry(*each) for each in entries[start : start + PAGE_SIZE]])
+        if start + PAGE_SIZE < len(entries):
+            following = urlencode({**query, "cursor": start + PAGE_SIZE})
+            reply.headers["Link"] = f'<{self._hub}{self._request.path}?{following}>; rel="next"'
+        return reply
+
+    def _entry(self, path: str, file: File | None) -> dict[str, Any]:
+        if file is None:
+            return {"type": "directory", "path": path, "size": 0, "oid": "0" * 40}
+        entry = {"type": "file", "path": path, "size": file.size, "oid": file.oid}
+        if file.is_large:
+            oid = file.sha256 if self._has_access else "*" * 64
+            entry["lfs"] = {"oid": oid, "size": file.size, "pointerSize": len(file.in_git)}
+        return entry

@@ -1,0 +1,116 @@
+"""Kernels to publish: a tiny one, a compiled one, and one of deep-gemm's shape."""
+
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import random
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from localhub.builder import build, builds, this_variant
+from localhub.repository import Files
+
+_SOURCES = Path(__file__).with_name("sources")
+_BUILD_CACHE = Path(__file__).parent.parent / ".cache" / "compiled"
+
+DEEP_GEMM_FILES = 1447
+_HEADERS, _HEADER_BYTES = 1376, 35_500_000
+_LIBRARY_BYTES = 1_800_000
+
+_TINY = """\
+MARK = {mark!r}
+VARIANT = {variant!r}
+"""
+
+
+def tiny(
+    name: str,
+    mark: str = "first",
+    variants: Sequence[str] = (),
+    *,
+    code: str = "",
+    files: Files | None = None,
+    **options: Any,
+) -> Files:
+    """A kernel whose `MARK` and `VARIANT` tell which build was loaded."""
+
+    def files_of(variant: str) -> Files:
+        module = _TINY.format(mark=mark, variant=variant) + code
+        return {"__init__.py": module.encode(), "helpers.py": b"SHARED = True\n", **(files or {})}
+
+    return builds(name, variants or [this_variant()], files_of, **options)
+
+
+def activation(mark: str = "first") -> Files:
+    module = (_SOURCES / "activation.py").read_bytes() + f"MARK = {mark!r}\n".encode()
+    files = {"__init__.py": module, "_activation.so": _compiled("silu.cpp")}
+    return build("activation", this_variant(), files)
+
+
+def finegrained_fp8(mark: str = "first") -> Files:
+    module = (_SOURCES / "finegrained_fp8.py").read_bytes() + f"MARK = {mark!r}\n".encode()
+    return build("finegrained-fp8", this_variant(), {"__init__.py": module})
+
+
+def deep_gemm(mark: str = "first", *, scale: int = 1, variants: int = 16) -> Files:
+    """Variants of 1,447 files and 38 MB each, most of them headers that all share.
+
+    `scale` multiplies the number of headers.
+    """
+    others = [
+        f"torch{torch}-cxx11-cu{cuda}-{cpu}-linux"
+        for torch in (212, 211, 210)
+        for cuda in (130, 128, 126)
+        for cpu in ("x86_64", "aarch64")
+    ]
+    shared = {
+        **_text_files("include/cutlass", ".hpp", _HEADERS * scale, _HEADER_BYTES * scale),
+        **_text_files("include/deep_gemm", ".cuh", DEEP_GEMM_FILES - _HEADERS - 3, 700_000),
+    }
+
+    def files_of(variant: str) -> Files:
+        return {
+            **shared,
+            "__init__.py": _TINY.format(mark=mark, variant=variant).encode(),
+            "_deep_gemm.so": random.Random(variant).randbytes(_LIBRARY_BYTES),
+        }
+
+    return builds("deep-gemm", [this_variant(), *others][:variants], files_of)
+
+
+@cache
+def _text_files(folder: str, suffix: str, number: int, total: int) -> Files:
+    """Distinct files of skewed sizes, which compress about as well as C++ headers do."""
+    chance = random.Random(folder)
+    words = [f"{chance.choice('TKMN')}{chance.getrandbits(24):x}_t" for _ in range(300)]
+    weights = [chance.lognormvariate(0, 1.1) for _ in range(number)]
+    bytes_per_weight = total / sum(weights)
+    files = {}
+    for index, weight in enumerate(weights):
+        size = 40 + round(weight * bytes_per_weight)
+        lines = [
+            "  using {} = typename {}<{}, {}>::type;\n".format(*chance.choices(words, k=4))
+            for _ in range(4 + size // 400)
+        ]
+        text = f"// {folder} {index}\n" + "".join(chance.choices(lines, k=size // 60 + 1))
+        files[f"{folder}/part{index % 61}/header_{index}{suffix}"] = text[:size].encode()
+    return files
+
+
+def _compiled(source: str) -> bytes:
+    code = _SOURCES / source
+    key = hashlib.sha256(code.read_bytes() + importlib.metadata.version("torch").encode())
+    library = _BUILD_CACHE / f"{key.hexdigest()[:16]}.so"
+    if not library.exists():
+        torch = Path(importlib.util.find_spec("torch").origin).parent
+        library.parent.mkdir(parents=True, exist_ok=True)
+        temporary = library.with_suffix(f".{os.getpid()}")
+        flags = ["-std=c++20", "-O2", "-shared", "-fPIC", f"-I{torch}/include", f"-L{torch}/lib"]
+        command = [os.environ.get("CXX", "c++"), *flags, code, "-ltorch_cpu", "-o", temporary]
+        subprocess.run(command, check=True)
+        temporary.replace(library)
+    return library.read_bytes()
