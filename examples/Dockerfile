@@ -1,0 +1,25 @@
+# syntax=docker/dockerfile:1
+
+# An image that holds its kernels. The build needs no GPU: the installed torch picks the builds.
+#
+#   docker build --tag train .
+#   docker build --tag train --secret id=hf_token,env=HF_TOKEN .   # for private kernels
+
+# Not `slim`: Triton needs a C compiler when the job runs.
+FROM python:3.12
+WORKDIR /app
+
+# This lists torch and kernel-lock.
+COPY requirements.txt ./
+RUN pip install --no-cache-dir --requirement requirements.txt
+
+# A cache of their own, so that a volume of models at HF_HOME doesn't hide the kernels.
+ENV KERNELS_CACHE=/opt/kernels KERNEL_LOCK=/app/kernels.lock
+COPY kernels.lock ./
+RUN --mount=type=secret,id=hf_token,env=HF_TOKEN kernel-lock sync --strict
+
+# The files were hashed as they arrived and the image can't change, so sizes are enough.
+ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=size
+COPY . .
+RUN kernel-lock doctor
+CMD ["python", "train.py"]

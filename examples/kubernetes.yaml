@@ -1,0 +1,42 @@
+# An init container fetches the kernels, so the job needs neither the Hub nor the token.
+# Each pod fetches for itself. For many pods, make the volume a shared claim, or give `sync`
+# a bundle with `--from URL`.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: train
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      volumes:
+        - name: kernels
+          emptyDir: {}
+      initContainers:
+        - name: sync
+          # The job's own image, as its torch picks the builds. It has the project in /app.
+          image: &image registry.example.com/train:1.0
+          workingDir: /app
+          command: [kernel-lock, sync, --strict]
+          env:
+            - { name: KERNELS_CACHE, value: /var/cache/kernels }
+            - { name: HF_HUB_OFFLINE, value: "0" } # The image may have set it.
+            - name: HF_TOKEN # Only for private kernels.
+              valueFrom:
+                secretKeyRef: { name: hugging-face, key: token, optional: true }
+          volumeMounts:
+            - { name: kernels, mountPath: /var/cache/kernels }
+      containers:
+        - name: train
+          image: *image
+          workingDir: /app
+          # Unlike a bare KERNEL_LOCK, `run` fails if this Python lacks the hook.
+          command: [kernel-lock, run, --, python, train.py]
+          env:
+            - { name: KERNELS_CACHE, value: /var/cache/kernels }
+            - { name: HF_HUB_OFFLINE, value: "1" }
+          volumeMounts:
+            - { name: kernels, mountPath: /var/cache/kernels, readOnly: true }
+          resources:
+            limits:
+              nvidia.com/gpu: 1
