@@ -4,7 +4,7 @@ import os
 
 from kernel_lock.doctor.environment import examine
 from kernel_lock.environment.machine import probe_here
-from kernel_lock.findings import Finding
+from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Selection, select_here
@@ -40,8 +40,7 @@ def diagnose(path: str | os.PathLike[str] | None = None, *, load: bool = False) 
     `path` is found as by `activate`. With `load`, each kernel is also imported, in a
     process of its own. This never uses the network.
     """
-    findings = examine(_location(path), load=load)
-    return [finding for finding in findings if finding.severity == "problem"]
+    return problems(examine(_location(path), load=load))
 
 
 def _location(path: str | os.PathLike[str] | None) -> str | None:

@@ -1,5 +1,6 @@
 """What `check`, `verify` and `doctor` report."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,16 @@ class Finding:
     severity: Literal["problem", "note", "ok"] = "problem"
     location: str | None = None
     """`file:line`, for findings about a file."""
+
+
+def problems(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity == "problem"]
+
+
+def with_verdict(findings: list[Finding], code: str, message: str) -> list[Finding]:
+    """The findings and, unless one is a problem, a last line which says that all is well."""
+    verdict = Finding(code=code, severity="ok", message=message)
+    return findings if problems(findings) else [*findings, verdict]
 
 
 def finding_of(error: KernelLockError, code: str) -> Finding:

@@ -1,5 +1,6 @@
 """The Hub as a whole: its repositories, accounts, quotas, log of requests, and faults."""
 
+import copy
 import math
 import re
 import threading
@@ -105,6 +106,11 @@ class LocalHub:
     def rename(self, old: str, new: str) -> None:
         repo = self._repos["kernel", new.lower()] = self.repo(old)
         repo.name = new
+
+    def mirror(self, name: str, other: str) -> None:
+        """Serve a repository's content under another name too, as a repository of its own."""
+        repo = self._repos["kernel", other.lower()] = copy.copy(self.repo(name))
+        repo.name = other
 
     def fault(
         self,

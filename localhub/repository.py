@@ -109,6 +109,9 @@ class Repository:
         self.branches[branch] = commit
         return commit
 
+    def head(self, branch: str) -> Commit:
+        return self.commits[self.branches[branch]]
+
     def resolve(self, revision: str) -> str | None:
         name = revision.removeprefix("refs/heads/").removeprefix("refs/tags/")
         if commit := self.branches.get(name) or self.tags.get(name):

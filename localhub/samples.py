@@ -82,6 +82,16 @@ def deep_gemm(mark: str = "first", *, scale: int = 1, variants: int = 16) -> Fil
     return builds("deep-gemm", [this_variant(), *others][:variants], files_of)
 
 
+def deep_gemm_with_three_changes() -> Files:
+    """This machine's build of `deep_gemm()`, with a new module, header and metadata."""
+    files = {
+        path.split("/", 2)[2]: content for path, content in deep_gemm("new", variants=1).items()
+    }
+    del files["metadata.json"]
+    files[next(path for path in files if path.endswith(".hpp"))] = b"// changed\n"
+    return build("deep-gemm", this_variant(), files)
+
+
 @cache
 def _text_files(folder: str, suffix: str, number: int, total: int) -> Files:
     """Distinct files of skewed sizes, which compress about as well as C++ headers do."""

@@ -44,14 +44,17 @@ class Sandbox:
     def cli(self, *arguments: object, status: int | None = 0, **options: Any) -> "Process":
         return self.start(self.python, "-m", "kernel_lock", *arguments, **options).finish(status)
 
-    def torchrun(self, ranks: int, *command: object, **options: Any) -> "Process":
+    def torchrun_command(self, ranks: int, *command: object) -> list[object]:
         launcher = [self.python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        rendezvous = [
+        on_loopback = [
             "--rdzv-backend=c10d",
             "--rdzv-endpoint=127.0.0.1:0",
             "--local-addr=127.0.0.1",
         ]
-        return self.start(*launcher, *rendezvous, *command, **options)
+        return [*launcher, *on_loopback, *command]
+
+    def torchrun(self, ranks: int, *command: object, **options: Any) -> "Process":
+        return self.start(*self.torchrun_command(ranks, *command), **options)
 
 
 class Process(subprocess.Popen[str]):

@@ -9,7 +9,7 @@ from kernel_lock.cli import output
 from kernel_lock.cli.progress import fetch_progress
 from kernel_lock.doctor.audit import audit
 from kernel_lock.doctor.environment import examine
-from kernel_lock.findings import Finding
+from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.project import nearest_lock, nearest_project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.target import Target
@@ -43,7 +43,7 @@ def doctor(
 
 
 def _report(findings: Sequence[Finding], as_json: bool) -> None:
-    is_ok = all(finding.severity != "problem" for finding in findings)
+    is_ok = not problems(findings)
     if as_json:
         output.print_json({"ok": is_ok, "findings": [asdict(finding) for finding in findings]})
     else:

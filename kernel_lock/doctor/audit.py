@@ -8,7 +8,7 @@ from pathlib import Path
 from kernel_lock.doctor import calls, references, stored
 from kernel_lock.doctor.sources import Source, read_sources
 from kernel_lock.errors import KernelLockError
-from kernel_lock.findings import Finding
+from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.text import count
 
 _SKIPPED_FOLDERS = {".git", ".hg", "__pycache__", "node_modules"}
@@ -39,10 +39,8 @@ def audit(paths: Sequence[str]) -> list[Finding]:
         findings += stored.audit_lock(source, kernels)
     for source in sources:
         findings += [*references.audit_text(source, kernels), *calls.audit_calls(source, kernels)]
-    if not any(finding.severity == "problem" for finding in findings):
-        message = f"nothing in {count(files, 'file')} relies on a model-type kernel repository"
-        findings.append(Finding(code="clean", severity="ok", message=message))
-    return sorted(dict.fromkeys(findings), key=_position)
+    verdict = f"nothing in {count(files, 'file')} relies on a model-type kernel repository"
+    return with_verdict(sorted(dict.fromkeys(findings), key=_position), "clean", verdict)
 
 
 def _walk(paths: Iterable[str], on_error: Callable[[OSError], None]) -> Iterator[Path]:
@@ -73,7 +71,6 @@ def _unreadable(error: OSError) -> Finding:
     )
 
 
-def _position(finding: Finding) -> tuple[bool, str]:
-    """By file, then by line, with the summary last."""
-    place = re.sub(r"\d+$", lambda line: line[0].zfill(9), finding.location or "")
-    return not place, place
+def _position(finding: Finding) -> str:
+    """Sorts by file, then by line."""
+    return re.sub(r"\d+$", lambda line: line[0].zfill(9), finding.location or "")

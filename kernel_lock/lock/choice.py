@@ -152,11 +152,14 @@ def _rank(variant: Variant, release: Release) -> tuple[int, ...]:
     if not variant.is_compiled:
         if variant.framework == "sdk":
             return (5, variant.backend is None)
-        return (4, variant.backend == "universal")
+        is_universal = variant.backend == "universal"
+        # These releases rank them level with tvm-ffi.
+        return (2, 0, 0, False, is_universal) if (0, 15) <= release < (0, 19) else (4, is_universal)
     framework = ("torch-stable-abi", "torch", "tvm-ffi", "sdk").index(variant.framework)
     stable = variant.version if variant.framework == "torch-stable-abi" else None
     has_abi_tag = variant.cxx11 is not None and release >= (0, 15)
     backend = -(variant.backend_version or (0, 0))[1] if variant.backend else 1
     python = variant.python or (3, 9)
     newest_first = [-number for number in stable or (0, 0)]
-    return (framework, *newest_first, has_abi_tag, backend, variant.free_threaded, -python[1])
+    by_python = (variant.free_threaded, -python[1]) if release >= (0, 19) else ()
+    return (framework, *newest_first, has_abi_tag, backend, *by_python)

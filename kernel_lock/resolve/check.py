@@ -1,9 +1,10 @@
 """The offline gate: does the lock still say what the project needs?"""
 
 from collections import defaultdict
+from itertools import chain
 from collections.abc import Iterator
 
-from kernel_lock.findings import Finding
+from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.project import Project
@@ -12,7 +13,7 @@ from kernel_lock.lock.selection import Gap, select
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.target import Target
 from kernel_lock.parallel import parallel_map
-from kernel_lock.resolve.libraries import LIBRARIES, Library, find_library
+from kernel_lock.resolve.libraries import LIBRARIES, BrokenLibraryError, Library, find_library
 from kernel_lock.resolve.signatures import unverified_builds
 from kernel_lock.text import command, count, some
 
@@ -25,14 +26,14 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
         return [Finding(code="no-lock", message=message, remedy="run `kernel-lock lock`")]
     lock = read_lock(project.lock_path)
     targets = targets or list(declarations.targets if declarations else ())
-    problems = [
+    findings = [
         *(check_declarations(declarations, lock) if declarations else ()),
         *map(gap_finding, select(lock, targets).gaps),
         *check_libraries(lock, python),
     ]
     scope = f", with builds for {count(len(targets), 'target')}" if targets else ""
     message = f"{project.lock_path.name} is up to date: {count(len(lock.pins), 'kernel')}{scope}"
-    return problems or [Finding(code="up-to-date", severity="ok", message=message)]
+    return with_verdict(findings, "up-to-date", message)
 
 
 def check_declarations(declarations: Declarations, lock: Lock) -> Iterator[Finding]:
@@ -75,11 +76,15 @@ def gap_finding(gap: Gap) -> Finding:
     )
 
 
-def check_libraries(lock: Lock, python: str | None = None) -> Iterator[Finding]:
-    if lock.pins:
-        libraries = parallel_map(lambda name: find_library(name, python), LIBRARIES, workers=2)
-        for library in filter(None, libraries):
-            yield from _other_versions(lock, library)
+def check_libraries(lock: Lock, python: str | None = None) -> list[Finding]:
+    def check(name: str) -> list[Finding]:
+        try:
+            library = find_library(name, python)
+        except BrokenLibraryError as error:
+            return [Finding(code="library-broken", severity="note", message=error.cause)]
+        return list(_other_versions(lock, library)) if library else []
+
+    return [*chain(*parallel_map(check, LIBRARIES if lock.pins else (), workers=2))]
 
 
 def _other_versions(lock: Lock, library: Library) -> Iterator[Finding]:

@@ -10,6 +10,10 @@ from kernel_lock.lock.variant import parse_release
 LIBRARIES = ("transformers", "diffusers")
 
 
+class BrokenLibraryError(KernelLockError):
+    """A library that can't be imported, and so can't ask for a kernel either."""
+
+
 @dataclass(frozen=True)
 class Use:
     spec: Spec
@@ -51,6 +55,11 @@ def find_library(name: str, python: str | None = None) -> Library | None:
     report = run_script("library", [name], purpose=f"read the tables of {name}", python=python)
     if report is None:
         return None
+    if "broken" in report:
+        raise BrokenLibraryError(
+            f"{name} is installed, but can't be imported: {report['broken']}",
+            "mend that environment, or name another with `--python`",
+        )
     needs_ref = (parse_release(report["kernels"] or "") or (0, 15)) >= (0, 15)
     uses, skipped = [], {}
     for record in report["records"]:

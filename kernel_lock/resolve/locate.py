@@ -1,6 +1,6 @@
 """From a spec to the commit that it means today."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -16,13 +16,16 @@ from kernel_lock.parallel import once_per_argument
 from kernel_lock.text import closest, command, some
 
 _STATUS_FILE = "kernel-status.toml"
+_MAIN_PUBLISHER = "kernels-community"
+_TYPO = 0.85
 
 
 class Locator:
     """Looks in the kernel-type repository first, then in the legacy model-type one."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, familiar: Collection[Spec] = ()) -> None:
         self._api = api
+        self._familiar = familiar
         self._refs = once_per_argument(api.refs)
 
     def locate(self, spec: Spec) -> Commit:
@@ -84,7 +87,18 @@ class Locator:
             else:
                 yield refs
         if len(failures) == len(_repos(name)):
-            raise failures[0]
+            raise self._with_likely_spelling(name, failures[0])
+
+    def _with_likely_spelling(self, name: str, error: NotFoundError) -> NotFoundError:
+        publisher, _, kernel = name.partition("/")
+        names = {spec.repo for spec in self._familiar}
+        if closest(publisher, [_MAIN_PUBLISHER], _TYPO):
+            names.add(f"{_MAIN_PUBLISHER}/{kernel}")
+        # Without the publisher, which most names share, so that it can't make all alike.
+        others = {each for each in names if closest(kernel, [each.partition("/")[2]])} - {name}
+        likely = closest(name, others, _TYPO)
+        remedy = f"did you mean `{likely}`? If not, {error.remedy}" if likely else error.remedy
+        return NotFoundError(error.cause, remedy)
 
 
 def _repos(name: str) -> list[Repo]:

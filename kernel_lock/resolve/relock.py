@@ -71,46 +71,39 @@ def relock(project: Project, request: Request) -> Outcome:
 
 class _Relock:
     def __init__(self, project: Project, request: Request, files: Transaction) -> None:
+        _refuse_upstreams_name(project)
         self._project = project
         self._request = request
         self._files = files
-        self._api = Api(HubClient(Patience.for_command(), files.pulse))
-        self._locator = Locator(self._api)
         self._outcome = Outcome()
 
     def run(self) -> Outcome:
         project, request = self._project, self._request
-        _refuse_upstreams_name(project)
         declared = project.pyproject().declarations if request.create else project.declarations()
         previous, commits = self._previous_lock()
         old = previous or Lock()
         declarations = declared or Declarations(kernels=_roots_of(old))
-
         removed = specs_to_remove(request.remove, declarations, old)
         declarations = declarations.without(removed)
-        added = [self._spec_to_add(text) for text in request.add]
         moving = self._moving(declarations, old)
-        commits = {**commits, **request.commits, **self._precise(moving, declarations)}
-        resolver = Resolver(
-            self._api, self._locator, declarations, project.folder, old, moving, commits
-        )
+        commits |= {**request.commits, **self._precise(moving, declarations)}
+
+        api = Api(HubClient(Patience.for_command(), self._files.pulse))
+        locator = Locator(api, familiar=old.pins)
+        resolver = Resolver(api, locator, declarations, project.folder, old, moving, commits)
+        added = [_spec_to_add(text, locator) for text in request.add]
         added += self._possible(resolver, declarations)
         new = resolver.resolve([*declarations.roots, *added])
-        if brought_in := {
-            s
-            for pin in new.pins.values()
-            for s in pin.depends
-            if s in request.only_if_no_dependency
-        }:
+        dependencies = {spec for pin in new.pins.values() for spec in pin.depends}
+        if brought_in := dependencies.intersection(request.only_if_no_dependency):
             added = [spec for spec in added if spec not in brought_in]
             new = resolver.resolve([*declarations.roots, *added])
 
         self._judge(declarations, old, new, added)
         if declared is None:
             added = [*declarations.kernels, *added]
-        self._save(
-            previous, new, [new.pins[s].spec if s in new.pins else s for s in added], removed
-        )
+        as_the_hub_spells = [new.pins[spec].spec if spec in new.pins else spec for spec in added]
+        self._save(previous, new, as_the_hub_spells, removed)
         return self._outcome
 
     def _previous_lock(self) -> tuple[Lock | None, dict[Spec, str]]:
@@ -129,10 +122,6 @@ class _Relock:
         if self._request.update is not None:
             raise MergeConflictError(f"{path} has a merge conflict", "run `kernel-lock lock` first")
         return None, {spec: commits.pop() for spec, commits in sides.items() if len(commits) == 1}
-
-    def _spec_to_add(self, text: str) -> Spec:
-        repo, ref = parse_name(text)
-        return Spec(repo, ref) if ref else self._locator.newest_version(repo)
 
     def _moving(self, declarations: Declarations, old: Lock) -> set[Spec]:
         known = {*old.pins, *declarations.roots}
@@ -220,6 +209,11 @@ class _Relock:
         self._outcome.files = list(texts)
         if not self._request.dry_run:
             self._files.commit(texts)
+
+
+def _spec_to_add(text: str, locator: Locator) -> Spec:
+    repo, ref = parse_name(text)
+    return Spec(repo, ref) if ref else locator.newest_version(repo)
 
 
 def _roots_of(lock: Lock) -> tuple[Spec, ...]:

@@ -29,7 +29,8 @@ from kernel_lock.store.layout import Layout, cache_root
 _OWN_PACK_ABOVE_BYTES = 1 << 20
 _PACKS_AT_ONCE = 4
 _REBUILD = (
-    "run `kernel-lock bundle DIR` with this lock and this machine's target, and copy it again"
+    "run `kernel-lock bundle DIR --target TARGET` with this lock and what `kernel-lock target` "
+    "prints here, and copy the bundle again"
 )
 
 
@@ -96,7 +97,7 @@ class BundleSource:
     def _unpack(
         self, pin: Pin, pack: Pack, wanted: set[Blob], client: Client, inbox: Inbox
     ) -> None:
-        first_path = min(inbox.missing[blob] for blob in wanted)
+        build = min(inbox.missing[blob] for blob in wanted).split("/")[1]
         try:
             with closing(self._read(pack, client)) as chunks:
                 for blob, content in pack.split(chunks):
@@ -104,7 +105,7 @@ class BundleSource:
                         inbox.receive(blob, content, f"{pack.path} in {self.name}", _REBUILD)
         except NotFoundError:
             raise KernelLockError(
-                f"{self.name} lacks {first_path} of {pin.spec} ({pack.path})", _REBUILD
+                f"{self.name} lacks the build {build} of {pin.spec} ({pack.path})", _REBUILD
             ) from None
 
     def _read_path(self, pack: Pack, client: Client) -> Generator[bytes, None, None]:

@@ -25,6 +25,10 @@ def report(library: str) -> Record | None:
     found = importlib.util.find_spec(library)
     if found is None or found.origin is None:
         return None
+    try:
+        importlib.import_module(library)
+    except Exception as error:
+        return {"broken": str(error).strip().partition("\n")[0]}
     root = Path(found.origin).parent
     sources = {
         path.relative_to(root).as_posix(): text

@@ -12,6 +12,9 @@ Original = Callable[..., Any]
 Replacement = Callable[[Original, Arguments], Any]
 """Gets upstream's function, and the arguments of a call to it by name."""
 
+# These use the Hub in their own ways, and no load goes through them.
+_TOOLS = {"benchmark", "cli"}
+
 
 class UnknownSeamError(Exception):
     """Upstream is not built the way that any release we know of is."""
@@ -23,6 +26,7 @@ class Seams:
             module
             for name, module in list(sys.modules.items())
             if name.startswith(f"{package.__name__}.") and module is not None
+            if _TOOLS.isdisjoint(name.split("."))
         ]
 
     def globals(self) -> Iterator[tuple[str, object]]:

@@ -1,0 +1,1 @@
+"""Stock `kernels` and kernel-lock side by side, against the local Hub. Run `scripts/benchmark`."""

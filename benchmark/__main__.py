@@ -1,0 +1,70 @@
+import os
+import platform
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import click
+
+from benchmark import extremes, starts
+from benchmark.measure import Bench
+from benchmark.report import Table, draw_chart
+from localhub import samples
+from localhub.hub import LocalHub
+
+DOCS = Path(__file__).parent.parent / "docs"
+RESULTS_HEADING = "## Results\n"
+EXTREMES = {
+    "large": extremes.large_files,
+    "updates": extremes.updates,
+    "overheads": extremes.overheads,
+    "growth": extremes.growth,
+}
+PARTS = ["starts", *EXTREMES]
+
+
+def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:
+    bench.hub.publish(starts.DEEP_GEMM, samples.deep_gemm())
+    if "starts" in parts:
+        measured = starts.measure_starts(bench)
+        yield starts.starts_table(measured)
+        yield starts.fleet_table(bench, measured)
+        if write:
+            draw_chart(measured, DOCS / "benchmark.svg")
+    yield from (part(bench) for name, part in EXTREMES.items() if name in parts)
+
+
+def setting(repeats: int) -> str:
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("kernels", "huggingface_hub", "torch")
+    )
+    machine = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    return (
+        f"{machine}, Python {platform.python_version()}, {packages}; medians of {repeats} runs.\n"
+    )
+
+
+@click.command()
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
+@click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
+@click.option("--write", is_flag=True, help="Put the results and the chart into docs/.")
+def main(parts: Sequence[str], repeats: int, write: bool) -> None:
+    """Measure all parts, or those named. Exits 1 if a requirement is missed. Needs Linux."""
+    if write and parts:
+        raise click.UsageError("--write needs all parts.")
+    tables = []
+    click.echo(setting(repeats))
+    with tempfile.TemporaryDirectory() as name, LocalHub(Path(name, "hub"), latency=0.02) as hub:
+        for table in measure(Bench(hub, Path(name), repeats), parts or PARTS, write):
+            click.echo(table)
+            tables.append(table)
+    if write:
+        page = DOCS / "benchmark.md"
+        method = page.read_text().partition(RESULTS_HEADING)[0]
+        page.write_text("\n".join([method + RESULTS_HEADING, setting(repeats), *map(str, tables)]))
+    if misses := [miss for table in tables for miss in table.misses]:
+        raise click.ClickException(f"missed: {'; '.join(misses)}")
+
+
+main()

@@ -1,0 +1,153 @@
+"""Large files, many files, many kernels, and doing nothing."""
+
+import random
+import sys
+from pathlib import Path
+
+from benchmark.measure import Bench, Run, emptied, wall_seconds
+from benchmark.report import Table, duration, megabytes
+from benchmark.starts import DEEP_GEMM
+from kernel_lock.text import byte_size
+from localhub import samples
+from localhub.builder import this_variant
+from localhub.hub import Quota
+
+_COLUMNS = ["measure", "result", "required"]
+# Timings on a shared machine are noisy, so "no faster than the work" gets this much room.
+_GROWTH_ALLOWED = 12
+
+
+def large_files(bench: Bench) -> Table:
+    table = Table("Large files", _COLUMNS)
+    for size in (800_000_000, 1_000_000_000):
+        path, name = bench.folder / f"{size}.bin", f"kernels-community/large-{size}"
+        with path.open("wb") as file:
+            file.writelines(random.randbytes(1_000_000) for _ in range(size // 1_000_000))
+        commit = bench.hub.publish(f"{name}@v1", samples.tiny("large", files={"large.bin": path}))
+        url = f"{bench.hub.url}/kernels/{name}/resolve/{commit}/build/{this_variant()}/large.bin"
+        _large_file(bench, table, name, url, size)
+        path.unlink()
+    return table
+
+
+def _large_file(bench: Bench, table: Table, name: str, url: str, size: int) -> None:
+    box, copy = bench.project(f"{name}@v1"), bench.folder / "plain.bin"
+    box.cli("lock")
+
+    def download() -> Run:
+        run = bench.once(box, "plain_download", url, copy)
+        copy.unlink()
+        return run
+
+    def load() -> Run:
+        return bench.once(box, "get_kernel", name, 1, KERNEL_LOCK=box.lock)
+
+    plain, cold = bench.paired(download, lambda: emptied(box) and load())
+    warm, ratio, label = load(), cold.seconds / plain.seconds, megabytes(size)
+    times = f"{duration(cold.seconds)} against {duration(plain.seconds)}: {ratio:.2f}x"
+    table.add(
+        f"{label}: cold load, against a plain download", times, table.require(ratio <= 1.3, "1.3x")
+    )
+    table.add(
+        f"{label}: added memory",
+        megabytes(cold.memory),
+        table.require(cold.memory < 100e6, "under 100 MB"),
+    )
+    reads = f"{duration(warm.seconds)}, reading {byte_size(warm.bytes_read)}"
+    table.add(f"{label}: warm load", reads, table.require(warm.bytes_read < size / 10, "no rehash"))
+    emptied(box)
+
+
+def growth(bench: Bench) -> Table:
+    table = Table("Ten times the work", ["step", "1x", "10x", "time", "memory", "required"])
+    bench.hub.publish("kernels-community/deep-gemm-10x@v2", samples.deep_gemm(scale=10))
+    files = [_steps(bench, [DEEP_GEMM]), _steps(bench, ["kernels-community/deep-gemm-10x@v2"])]
+    for number in range(50):
+        bench.hub.mirror("kernels-community/deep-gemm", f"kernels-community/copy-{number}")
+    kernels = [
+        _steps(bench, [f"kernels-community/copy-{number}@v2" for number in range(size)])
+        for size in (5, 50)
+    ]
+    for label, (small, large) in {
+        "1,447 to 13,831 files": files,
+        "5 to 50 such kernels": kernels,
+    }.items():
+        for step in small:
+            before, after = small[step], large[step]
+            time, memory = after.seconds / before.seconds, after.memory / max(before.memory, 1e6)
+            table.add(
+                f"{label}: {step}",
+                *(f"{duration(run.seconds)}, {megabytes(run.memory)}" for run in (before, after)),
+                f"{time:.1f}x",
+                f"{memory:.1f}x",
+                table.require(max(time, memory) <= _GROWTH_ALLOWED, "about 10x or less"),
+            )
+    return table
+
+
+def _steps(bench: Bench, specs: list[str]) -> dict[str, Run]:
+    box = bench.project(*specs)
+    load = ("get_kernel", specs[-1].partition("@")[0], 2)
+    return {
+        "`update`": bench.once(box, "command", "update"),
+        "`sync`": bench.once(box, "command", "sync"),
+        "warm load of one": bench.repeated(lambda: bench.once(box, *load, KERNEL_LOCK=box.lock)),
+    }
+
+
+def updates(bench: Bench) -> Table:
+    table, hub = Table("Updates", _COLUMNS), bench.hub
+    small = [f"kernels-community/small-{number}@v1" for number in range(24)]
+    for spec in small:
+        hub.publish(spec, samples.tiny("small"))
+    box = bench.project(DEEP_GEMM, *small)
+    run = bench.once(box, "command", "update")
+    api, files = run.requests["api"], run.hub_requests - run.requests["api"]
+    table.add(
+        "first `update` of 25 kernels, one of deep-gemm's size",
+        f"{api} API and {files} file requests in {duration(run.seconds)}",
+        table.require(api <= Quota.api and files <= Quota.resolvers, "one anonymous window"),
+    )
+
+    box.cli("sync")
+    changed = hub.publish(
+        "kernels-community/deep-gemm@next", samples.deep_gemm_with_three_changes()
+    )
+    box.cli("update", "deep-gemm", "--precise", changed)
+    hub.take_counts()
+    box.cli("sync", KERNEL_LOCK_BATCH=0)
+    fetched = sum(request.status == 200 for request in hub.requests)
+    table.add(
+        "`sync` after an update that changes three files",
+        f"{fetched} files fetched",
+        table.require(fetched == 3, "3"),
+    )
+    return table
+
+
+def overheads(bench: Bench) -> Table:
+    table, box = Table("Start-up", _COLUMNS), bench.project(DEEP_GEMM)
+    box.cli("lock")
+    box.cli("sync")
+    # An interpreter's start varies by more than the line costs, so the line is timed alone.
+    line = (Path(__file__).parent.parent / "startup" / "kernel_lock.pth").read_text()
+    timing = f"import timeit; print(timeit.timeit(lambda: exec({line!r}), number=1000) / 1000)"
+    off = float(box.start(box.python, "-c", timing).finish().out)
+    table.add(
+        "the start-up line, switched off",
+        f"{off * 1000:.2f} ms",
+        table.require(off < 0.0005, "not measurable"),
+    )
+    bare, on = (
+        wall_seconds(box, box.python, "-c", "", KERNEL_LOCK=lock) for lock in ("", box.lock)
+    )
+    table.add("`python -c ''`, switched off / on", f"{duration(bare)} / {duration(on)}", "")
+    script = Path(sys.executable).with_name("kernel-lock")
+    shown = wall_seconds(box, script, "--help")
+    table.add("`kernel-lock --help`", duration(shown), table.require(shown < 0.15, "under 150 ms"))
+    table.add(
+        "`kernel-lock doctor`, with no GPU",
+        duration(wall_seconds(box, script, "doctor", runs=5)),
+        "",
+    )
+    return table

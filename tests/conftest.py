@@ -1,0 +1,75 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from localhub.hub import LocalHub
+from tests import environments
+
+pytest.register_assert_rewrite("tests.support")
+from tests.support import RELU, Box, publish  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also the slow tests and older releases")
+    parser.addoption("--live", action="store_true", help="also the tests that reach huggingface.co")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for name in ("full", "live"):
+            if item.get_closest_marker(name) and not config.getoption(name):
+                item.add_marker(pytest.mark.skip(reason=f"needs --{name}"))
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with LocalHub(tmp_path / "hub") as running:
+        yield running
+
+
+@pytest.fixture
+def box(tmp_path, hub):
+    return Box(tmp_path / "box", hub.url)
+
+
+@pytest.fixture
+def locked(box, hub):
+    """A project that has locked relu, whose branch has since moved. The cache is empty."""
+    publish(hub)
+    box.cli("add", RELU)
+    publish(hub, mark="moved")
+    hub.take_counts()
+    return box
+
+
+@pytest.fixture
+def synced(locked, hub):
+    locked.cli("sync")
+    hub.take_counts()
+    return locked
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(release, marks=[] if release == environments.NEWEST else pytest.mark.full)
+        for release in environments.RELEASES
+    ]
+)
+def release(request):
+    """Each release of `kernels`, as `0.N`."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def python_without_torch(tmp_path_factory):
+    return environments.without(
+        tmp_path_factory.mktemp("no-torch"), "torch", "transformers", "diffusers"
+    )

@@ -1,0 +1,80 @@
+"""Other Python environments, which share this one's packages so that torch is installed once."""
+
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parent.parent
+_OURS = Path(sysconfig.get_path("purelib"))
+
+NEWEST = "0.19"
+# docs/compatibility.md is held to this table. The newest release is the one installed here.
+RELEASES = {
+    "0.12": ["kernels==0.12.3", "huggingface-hub==1.10.*", "transformers==5.12.1"],
+    "0.13": ["kernels==0.13.0", "huggingface-hub==1.22.*"],
+    "0.14": ["kernels==0.14.1", "huggingface-hub==1.10.*"],
+    "0.15": ["kernels==0.15.2", "huggingface-hub==2.0.*"],
+    "0.16": ["kernels==0.16.2", "huggingface-hub==1.33.*", "transformers==5.17.0"],
+    "0.17": ["kernels==0.17.3", "huggingface-hub==2.8.*"],
+    "0.18": ["kernels==0.18.3", "huggingface-hub==1.32.*"],
+    NEWEST: [],
+}
+TRANSFORMERS = {"0.12": "5.12", "0.16": "5.17", NEWEST: "5.27"}
+
+
+def site_packages(python):
+    return next(Path(python).parent.parent.glob("lib/python*/site-packages"))
+
+
+def create(folder):
+    venv.create(folder, symlinks=True, clear=True)
+    return str(folder / "bin" / "python")
+
+
+def pip_install(python, *arguments):
+    command = [sys.executable, "-m", "pip", "--python", python, "install", "--quiet", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def with_release(release):
+    """A Python with this release of `kernels`. It is kept in `.cache` between runs."""
+    if release == NEWEST:
+        return sys.executable
+    folder = ROOT / ".cache" / "releases" / release
+    stamp, wanted = folder / "installed", repr((RELEASES[release], str(_OURS), str(ROOT)))
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not stamp.exists() or stamp.read_text() != wanted:
+            python = create(folder)
+            site = site_packages(python)
+            (site / "_shared.pth").write_text(f"{ROOT}\n{_OURS}\n")
+            (site / "kernel_lock.pth").symlink_to(ROOT / "startup" / "kernel_lock.pth")
+            pip_install(python, *RELEASES[release])
+            stamp.write_text(wanted)
+    return str(folder / "bin" / "python")
+
+
+def without(folder, *names):
+    """A Python that has all that this one has, but for these packages or files."""
+    python = create(folder)
+    site = site_packages(python)
+    for entry in _OURS.iterdir():
+        if entry.name.partition("-")[0] not in (*names, "__pycache__"):
+            (site / entry.name).symlink_to(entry)
+    return python
+
+
+def pretend_h100(python):
+    """Give an environment without torch as much of one as tells of CUDA 12.8 and an H100."""
+    torch = site_packages(python) / "torch"
+    torch.mkdir()
+    (torch / "version.py").write_text("__version__ = '2.9.1+cu128'; cuda = '12.8'; hip = None")
+    (torch / "__init__.py").write_text(
+        "from types import SimpleNamespace as S\n"
+        "cuda = S(is_available=lambda: True, get_device_properties=lambda _: S(major=9, minor=0))"
+    )

@@ -1,0 +1,111 @@
+"""A sandbox with the steps that tests take again and again."""
+
+import json
+import textwrap
+import time
+from pathlib import Path
+
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.spec import Spec
+from localhub import samples
+from localhub.builder import this_variant
+from localhub.sandbox import Sandbox
+
+RELU = "kernels-community/relu@v1"
+GELU = "kernels-community/gelu@v1"
+HERE = this_variant()
+CUDA = "torch29-cxx11-cu128-x86_64-linux"
+ROCM = "torch29-cxx11-rocm64-x86_64-linux"
+JOBS = Path(__file__).with_name("jobs")
+
+
+def publish(hub, spec=RELU, mark="first", variants=(HERE,), kind="kernel", **options):
+    name = spec.partition("@")[0].partition("/")[2].lower()
+    return hub.publish(spec, samples.tiny(name, mark, variants, **options), kind)
+
+
+def depends_on(*specs):
+    """The metadata of a kernel that needs these."""
+    wanted = [Spec.parse(spec) for spec in specs]
+    return {"kernel-depends": [{"repo-id": each.repo, "version": each.major} for each in wanted]}
+
+
+def loading(spec=RELU, arguments=""):
+    repo, _, ref = spec.partition("@")
+    major = Spec.parse(spec).major
+    wanted = f"revision={ref!r}" if major is None else f"version={major}"
+    return f"import kernels; print(kernels.get_kernel({repo!r}, {wanted}, {arguments}).MARK)"
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+
+
+class Box(Sandbox):
+    def cli(self, *arguments, **options):
+        result = super().cli(*arguments, **options)
+        assert "Traceback" not in result.err
+        return result
+
+    def spawn(self, *arguments, **options):
+        return self.start(self.python, "-m", "kernel_lock", *arguments, **options)
+
+    def refused(self, *arguments, **options):
+        """Run a command that must end in one line of cause and one of remedy. Returns those."""
+        *_, error, hint = self.cli(*arguments, status=2, **options).err.splitlines()
+        assert error.startswith("error: ") and hint.startswith("hint: ")
+        return f"{error}\n{hint}"
+
+    def json(self, *arguments, status=None, **options):
+        return json.loads(self.cli(*arguments, "--json", status=status, **options).out)
+
+    def start_job(self, code, **variables):
+        """Start Python with the hook on."""
+        variables = {"KERNEL_LOCK": self.project, **variables}
+        return self.start(self.python, "-c", textwrap.dedent(code), **variables)
+
+    def job(self, code, status=0, **variables):
+        return self.start_job(code, **variables).finish(status)
+
+    def load(self, spec=RELU, **variables):
+        """The `MARK` of the kernel that a job gets."""
+        return self.job(loading(spec), **variables).out.strip()
+
+    def declare(self, *specs, extra=""):
+        self.pyproject.write_text(f"[tool.kernel-lock]\nkernels = {json.dumps(specs)}\n{extra}\n")
+
+    def pin(self, spec=RELU):
+        return read_lock(self.lock).pins[Spec.parse(spec)]
+
+    def commits(self):
+        return {str(spec): pin.commit for spec, pin in read_lock(self.lock).pins.items()}
+
+    def build(self, spec=RELU, variant=HERE):
+        """The folder of a build in the cache."""
+        pin = self.pin(spec)
+        repo = self.cache / f"{pin.repo_type}s--{pin.repo.replace('/', '--')}"
+        return repo / "snapshots" / pin.commit / "build" / variant
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.project.rglob("*") if path.is_file()}
+
+    def prelude(self, code):
+        """Run `code` as each later process starts, to stand in for what a test can't arrange."""
+        path = self.folder / "prelude" / "sitecustomize.py"
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a") as file:
+            file.write(f"{textwrap.dedent(code)}\n")
+        self.variables |= {"PYTHONPATH": str(path.parent)}
+
+    def limits(self, **values):
+        self.prelude(f"from kernel_lock import limits; vars(limits).update({values!r})")
+
+    def elsewhere(self, name):
+        """Another machine with the same project."""
+        other = Box(self.folder / name, self.variables["HF_ENDPOINT"], self.python)
+        for path in (self.lock, self.pyproject):
+            (other.project / path.name).write_bytes(path.read_bytes())
+        return other

@@ -1,0 +1,162 @@
+"""`doctor PATH`."""
+
+import json
+
+import pytest
+
+from kernel_lock.doctor.audit import audit
+from tests.support import HERE, RELU, publish
+
+HUB = "https://huggingface.co"
+IMPORT = "from kernels import get_kernel\n"
+LEGACY = [
+    (
+        "Dockerfile",
+        f"FROM x\nRUN git clone {HUB}/kernels-community/relu.git",
+        f"{HUB}/kernels/kernels-community/relu.git",
+    ),
+    (
+        "get.sh",
+        f"\nwget {HUB}/me/op/resolve/main/build/torch-cuda/a.so",
+        f"{HUB}/kernels/me/op/resolve/main/",
+    ),
+    (
+        "ci.yml",
+        f"steps:\n  - run: curl {HUB}/api/models/kernels-community/relu/refs",
+        "/api/kernels/kernels-community/relu/refs",
+    ),
+    (
+        ".gitmodules",
+        "[submodule]\nurl = git@hf.co:kernels-community/relu",
+        "git@hf.co:kernels/kernels-community/relu",
+    ),
+    (
+        "Dockerfile",
+        "FROM x\nRUN hf download \\\n  kernels-community/relu",
+        "kernel-lock add kernels-community/relu",
+    ),
+    ("job.sbatch", '\nhuggingface-cli download me/op --include "build/*"', "kernel-lock add me/op"),
+    (
+        "a.py",
+        'import huggingface_hub as h\nh.snapshot_download("kernels-community/relu")',
+        'repo_type="kernel"',
+    ),
+    ("a.py", f'{IMPORT}get_kernel("me/op")', "kernel-lock add me/op"),
+    (
+        "a.py",
+        'from kernels import get_kernel as get; R = "me/op"\nget(R, version=None)',
+        "kernel-lock add me/op",
+    ),
+    (
+        "a.py",
+        "import kernels\nkernels.LayerRepository(repo_id=name, layer_name='L')",
+        "pass `version=N`",
+    ),
+    ("requirements.txt", "torch\nkernels==0.12.3", "kernels>=0.14"),
+    ("setup.py", 'setup(\ninstall_requires=["kernels[torch] >=0.10, <0.14"])', "kernels>=0.14"),
+    ("pyproject.toml", '[tool.poetry.dependencies]\nkernels = "^0.13"', "kernels>=0.14"),
+    ("environment.yml", "dependencies:\n  - kernels=0.11", "kernels>=0.14"),
+    ("uv.lock", 'name = "kernels"\nversion = "0.12.3"', "kernels>=0.14"),
+    ("pyproject.toml", '[tool.kernels.dependencies]\n"me/op" = ">=0.1"', '"me/op" = 1'),
+]
+HEALTHY = [
+    (
+        "Dockerfile",
+        f"RUN git clone {HUB}/Qwen/Qwen3-8B && hf download Qwen/Qwen3-8B --local-dir build/m",
+    ),
+    ("get.sh", f"wget {HUB}/kernels/kernels-community/relu/resolve/v1/build/torch-cuda/a.so"),
+    ("get.sh", "hf download kernels-community/relu --repo-type kernel"),
+    (
+        "notes.md",
+        f"{HUB}/kernels-community, {HUB}/docs/kernels/index, {HUB}/datasets/kernels-community/x",
+    ),
+    (
+        "a.py",
+        f'{IMPORT}get_kernel("me/op", version=0); get_kernel("me/op", **pin)  # get_kernel("a/b")',
+    ),
+    ("a.py", 'manager.get_kernel(kernel_id); snapshot_download("Qwen/Qwen3-8B"); kernels = 0.5'),
+    ("a.py", 'snapshot_download("kernels-community/relu", repo_type="kernel")'),
+    (
+        "requirements.txt",
+        "kernels>=0.12\nkernels==0.16.2\nkernels<0.15\nsgl-kernels==0.1\ntriton_kernels<0.2",
+    ),
+    ("data.json", '[{"kernel": 1}]'),
+]
+
+
+def problems(path):
+    return [finding for finding in audit([str(path)]) if finding.severity == "problem"]
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
+@pytest.mark.parametrize(("name", "text", "replacement"), LEGACY)
+def test_a_legacy_reference_is_found_with_its_replacement(
+    tmp_path, name, text, replacement, line_end
+):
+    (tmp_path / name).write_text(text, newline=line_end, encoding="utf-8-sig")
+    (finding,) = problems(tmp_path)
+    assert finding.location == f"{tmp_path / name}:2" and replacement in finding.remedy
+
+
+@pytest.mark.parametrize(("name", "text"), HEALTHY)
+def test_models_and_current_usage_are_not_findings(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    assert problems(tmp_path) == []
+
+
+def test_a_kernel_is_known_from_other_files(tmp_path):
+    (tmp_path / "Dockerfile").write_text("RUN git clone https://user:secret@huggingface.co/me/op")
+    assert problems(tmp_path) == []
+    (tmp_path / "a.py").write_text(f'{IMPORT}get_kernel("me/op", version=1)')
+    (finding,) = problems(tmp_path)
+    assert finding.remedy == "replace it with https://***@huggingface.co/kernels/me/op"
+
+
+def test_a_notebook_is_reported_by_its_own_lines(tmp_path):
+    code = ["!pip install kernels==0.12.3\n", IMPORT, 'get_kernel("me/op")']
+    output = {"text": [f"{HUB}/kernels-community/relu"]}
+    cells = [
+        {"cell_type": "markdown", "source": []},
+        {"cell_type": "code", "outputs": [output], "source": code},
+    ]
+    text = json.dumps({"cells": cells}, indent=1)
+    (tmp_path / "a.ipynb").write_text(text)
+    lines = [
+        text.splitlines()[int(each.location.rpartition(":")[2]) - 1] for each in problems(tmp_path)
+    ]
+    assert [json.loads(line.rstrip(",")) for line in lines] == [code[0], code[2]]
+
+
+def test_an_unpacked_image(box, hub):
+    image = box.folder / "image"
+    packages = image / "opt/venv/lib/python3.12/site-packages"
+    (packages / "kernels-0.12.3.dist-info").mkdir(parents=True)
+    (packages / "theirs.py").write_text(f'{IMPORT}get_kernel("me/op")')
+    for name, inside in (("me--op", f"build/{HERE}"), ("Qwen--Qwen3", "onnx")):
+        (image / f"root/.cache/huggingface/hub/models--{name}/snapshots/{'a' * 40}/{inside}").mkdir(
+            parents=True
+        )
+    files = [{"filename": "build/torch-cuda/a.py", "blob_id": "b" * 40}]
+    (image / "hf-kernels.lock").write_text(
+        json.dumps([{"repo_id": "me/op", "sha": "a" * 40, "files": files}], indent=1)
+    )
+    (image / "loop").symlink_to(image)
+    (image / "binary").write_bytes(b"\0kernels==0.12")
+    publish(hub, kind="model")
+    box.cli("add", RELU, cwd=image)
+
+    findings = box.json("doctor", image, status=1)["findings"]
+    assert [each["code"] for each in findings] == [
+        "legacy-lock",
+        "legacy-pin",
+        "old-kernels",
+        "legacy-cache",
+    ]
+    assert box.cli("doctor", ".", cwd=image, status=1).out.startswith(
+        "hf-kernels.lock:4: problem: me/op"
+    )
+
+
+def test_a_clean_tree_and_a_wrong_path(locked):
+    assert locked.cli("doctor", ".").out.startswith("ok: nothing in 2 files")
+    assert "absent does not exist" in locked.refused("doctor", "absent")

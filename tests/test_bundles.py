@@ -1,0 +1,155 @@
+"""Static mirrors: by path, by HTTP and by S3."""
+
+import functools
+import hashlib
+import http.server
+import random
+import threading
+from pathlib import Path
+
+import pytest
+
+from localhub.hub import TOKEN
+from tests.support import CUDA, HERE, RELU, ROCM, publish
+
+LARGE = random.Random(0).randbytes(2_000_000)
+
+
+@pytest.fixture
+def bundle(box, hub):
+    """A bundle of relu for this machine."""
+    many = {f"include/{number}.h": b"%d" % number for number in range(200)}
+    publish(hub, variants=[HERE, CUDA, ROCM], files={"large.bin": LARGE, **many})
+    box.cli("add", RELU)
+    box.cli("bundle", box.folder / "bundle")
+    hub.take_counts()
+    return box.folder / "bundle"
+
+
+@pytest.fixture
+def node(box, bundle):
+    """Another machine, with an empty cache."""
+    return box.elsewhere("node")
+
+
+@pytest.fixture
+def static_server(bundle):
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            server.seen.append(self.headers)
+
+    handler = functools.partial(Handler, directory=bundle.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/bundle"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def contents(folder):
+    return {
+        path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+    }
+
+
+def test_a_job_loads_from_a_path_with_the_hub_stopped(node, hub, bundle):
+    hub.stop()
+    assert node.load(KERNEL_LOCK_FROM=bundle, HF_HUB_OFFLINE=1) == "first"
+
+
+def test_a_job_loads_over_http_in_a_few_requests_without_the_token(node, hub, static_server):
+    hub.stop()
+    assert (
+        node.load(KERNEL_LOCK_FROM=static_server.url, HF_HUB_OFFLINE=1, HF_TOKEN=TOKEN) == "first"
+    )
+    assert len(static_server.seen) <= 4
+    assert not any("Authorization" in headers for headers in static_server.seen)
+
+
+@pytest.mark.full
+def test_a_job_loads_from_s3(node, hub, bundle):
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    hub.stop()
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        url = "http://{}:{}".format(*server.get_host_and_port())
+        s3 = boto3.client(
+            "s3",
+            "us-east-1",
+            endpoint_url=url,
+            aws_access_key_id="test",
+            aws_secret_access_key="test",
+        )
+        s3.create_bucket(Bucket="mirror")
+        for path, content in contents(bundle).items():
+            s3.put_object(Bucket="mirror", Key=f"kernels/{path}", Body=content)
+        node.variables |= {
+            "AWS_ENDPOINT_URL": url,
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        assert "lacks" in node.refused("sync", "--from", "s3://mirror/elsewhere")
+        assert node.load(KERNEL_LOCK_FROM="s3://mirror/kernels", HF_HUB_OFFLINE=1) == "first"
+    finally:
+        server.stop()
+
+
+def test_a_tampered_bundle_is_refused_by_file_name_and_can_be_mended(box, node, hub, bundle):
+    (pack,) = (path for path in bundle.glob("v1/*") if b"MARK" in path.read_bytes()[:1000])
+    pack.write_bytes(pack.read_bytes().replace(b"'first'", b"'wrong'"))
+    said = node.refused("sync", "--from", bundle)
+    assert f"build/{HERE}/__init__.py from v1/{pack.name}" in said
+    assert not hub.take_counts() and not (node.build() / "__init__.py").exists()
+    assert "adding 1 file" in box.cli("bundle", bundle).err
+    node.cli("sync", "--from", bundle)
+
+
+def test_a_bundle_that_lacks_a_build_says_so(node, hub, bundle, static_server):
+    for place in (bundle, static_server.url):
+        assert f"lacks the build {CUDA} of {RELU}" in node.refused("sync", "--from", place, "--target", CUDA)
+    assert "is not a folder" in node.refused("sync", "--from", "absent", "--target", CUDA)
+    assert not hub.take_counts()
+
+
+def test_a_bundle_is_reproducible(node, bundle):
+    node.cli("bundle", "again")
+    assert contents(node.project / "again") == contents(bundle)
+
+
+def test_a_new_lock_only_adds_so_old_and_new_jobs_share_it(box, node, hub, bundle):
+    before = contents(bundle)
+    publish(hub, mark="moved", files={"large.bin": LARGE})
+    box.cli("update")
+    box.cli("bundle", bundle)
+    after = contents(bundle)
+    assert before.items() < after.items()
+    assert sum(map(len, after.values())) < 1.1 * sum(map(len, before.values()))
+    for machine, mark in ((node, "first"), (box.elsewhere("new"), "moved")):
+        machine.cli("sync", "--from", bundle, HF_HUB_OFFLINE=1)
+        assert mark in (machine.build() / "__init__.py").read_text()
+
+
+def test_the_declared_targets_are_what_is_bundled(box, node):
+    box.declare(RELU, extra=f'targets = ["{CUDA}", "{ROCM}"]')
+    assert "2 builds" in box.cli("bundle", "fleet").err
+    node.cli("sync", "--from", box.project / "fleet", "--target", CUDA, "--target", ROCM)
+    assert "lacks" in node.refused("sync", "--from", box.project / "fleet")
+
+
+def test_format_1_is_fixed(box, hub):
+    """Bundles in the field are found by these names."""
+    publish(hub, variants=[CUDA], files={"large.bin": LARGE})
+    box.cli("add", RELU)
+    box.cli("bundle", "bundle", "--all-variants")
+    files = box.pin().builds[CUDA].files
+    small = sorted((blob, path) for path, blob in files.items() if path != "large.bin")
+    expected = {}
+    for pack in (small, [(files["large.bin"], "large.bin")]):
+        lines = "".join(f"{blob.algorithm}:{blob.digest} {blob.size}\n" for blob, _ in pack)
+        content = b"".join((box.build(variant=CUDA) / path).read_bytes() for _, path in pack)
+        expected[Path("v1", hashlib.sha256(lines.encode()).hexdigest())] = content
+    assert contents(box.project / "bundle") == expected

@@ -1,0 +1,143 @@
+"""Files and specs as people save, type and merge them."""
+
+import codecs
+import subprocess
+
+import pytest
+
+from tests.support import GELU, RELU, loading, publish
+
+COMMENTED = f"""\
+[project]
+name = "trainer"  # ours
+
+[tool.kernel-lock]
+# What the job loads.
+kernels = [
+    "{RELU}",  # tested on the cluster
+]
+
+[tool.other]
+key = 1
+"""
+
+
+@pytest.mark.parametrize("bom", [b"", codecs.BOM_UTF8], ids=["plain", "bom"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"], ids=["lf", "crlf"])
+def test_edits_keep_comments_and_line_ends(box, hub, bom, line_end):
+    def saved(text):
+        return bom + text.replace("\n", line_end).encode()
+
+    for spec in (RELU, GELU):
+        publish(hub, spec)
+    box.pyproject.write_bytes(saved(COMMENTED))
+    box.cli("add", GELU)
+    assert box.pyproject.read_bytes() == saved(COMMENTED.replace("\n]", f'\n    "{GELU}",\n]'))
+    box.lock.write_bytes(saved(box.lock.read_text()))
+    assert box.cli("update").err == "Nothing to change\n"
+    box.cli("remove", GELU)
+    assert box.pyproject.read_bytes() == saved(COMMENTED)
+
+
+def test_untidy_specs_give_the_tidy_lock(box, hub):
+    publish(hub)
+    box.cli("add", RELU)
+    tidy = box.lock.read_text()
+    box.lock.unlink()
+    box.declare(
+        " Kernels-Community/ReLU @ V1 ",
+        RELU,
+        "https://huggingface.co/kernels/kernels-community/relu/tree/v1",
+    )
+    box.cli("lock")
+    assert box.lock.read_text() == tidy
+
+
+@pytest.mark.parametrize(
+    ("text", "cause", "remedy"),
+    [
+        ("[tool.kernel-lock]\nkernals = []", ":2: `tool.kernel-lock.kernals` is not", "`kernels`?"),
+        ("[tool.kernel_lock]\nkernels = []", ":1: `tool.kernel_lock`", "`[tool.kernel-lock]`"),
+        ('[tool.kernel-lock]\nkernels = "a/b@v1"', ":2: ", "correct pyproject.toml"),
+        ('[tool.kernel-lock]\nkernels = [\n"a/b"]', ":3: ", "write `a/b@v1`"),
+        ('[tool.kernel-lock]\nkernels = ["a/b==2"]', ":2: ", "did you mean `a/b@v2`?"),
+        ('[tool.kernel-lock]\ntargets = ["h100"]', "`h100` is not a target", "kernel-lock target"),
+        ("[tool.kernel-lock]\nkernels = [", "not valid TOML", "correct pyproject.toml"),
+    ],
+)
+def test_a_mistake_in_the_declarations_is_named(box, text, cause, remedy):
+    box.pyproject.write_text(text)
+    error, hint = box.refused("lock").splitlines()
+    assert cause in error and remedy in hint
+    assert box.files() == {box.pyproject: text.encode()}
+
+
+def test_a_misspelt_repository_is_named_with_the_likely_spelling(locked):
+    assert "did you mean `kernels-community/relu`?" in locked.refused(
+        "add", "kernel-community/relu@v1"
+    )
+    assert "did you mean `kernels-community/relu`?" in locked.refused(
+        "add", "kernels-community/rellu@v1"
+    )
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text.removesuffix("[end]\n"), ":20: the lock is cut short"),
+        (lambda text: text[:-40], ":20: not valid TOML"),
+        (lambda text: "", "not a lock of kernel-lock"),
+        (lambda text: text.replace("lock-version = 1", "lock-version = 2"), "upgrade kernel-lock"),
+        (lambda text: text.replace('"helpers.py"', '"../helpers.py"'), ":19: "),
+        (lambda text: text.replace("git-sha1:", "md5:", 1), ":18: "),
+        (lambda text: text.replace('commit = "', 'commit = "../'), ":7: "),
+        (lambda text: '[{"repo_id": "a/b"}]', "kernel-lock import"),
+    ],
+    ids=["no-end", "cut", "empty", "newer", "path", "hash", "commit", "upstream"],
+)
+def test_a_broken_lock_is_named_and_left_untouched(locked, spoil, cause):
+    locked.lock.write_text(spoil(locked.lock.read_text()))
+    before = locked.files()
+    assert cause in locked.refused("sync", "--lock", locked.lock)
+    locked.refused("update", "--lock", locked.lock)
+    assert locked.files() == before
+
+
+def test_a_job_hears_of_a_broken_lock_with_its_line(locked):
+    locked.lock.write_text(locked.lock.read_text().replace('"helpers.py"', '"/helpers.py"'))
+    assert f"kernel-lock: {locked.lock}:19: " in locked.job(loading(), status=1).err
+
+
+def test_unknown_keys_are_read_past_but_never_dropped(locked):
+    text = locked.lock.read_text().replace("trusted-publisher", "colour = 1\ntrusted-publisher")
+    locked.lock.write_text(text)
+    locked.cli("sync")
+    assert "would drop kernel[0].colour" in locked.refused("update")
+    assert locked.lock.read_text() == text
+
+
+def test_lock_rebuilds_after_a_merge_conflict_and_keeps_agreed_pins(locked, hub):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        return subprocess.run(
+            command, cwd=locked.project, env=locked.variables, capture_output=True
+        )
+
+    agreed = locked.pin().commit
+    publish(hub, GELU)
+    locked.cli("add", GELU)
+    git("init", "--initial-branch=base")
+    git("add", ".")
+    git("commit", "-m", "base")
+    for branch in ("ours", "theirs"):
+        git("checkout", "-b", branch, "base")
+        publish(hub, GELU, branch)
+        locked.cli("update", "gelu")
+        git("commit", "-am", branch)
+    assert git("merge", "ours").returncode == 1
+    newest = publish(hub, GELU, "newest")
+
+    assert "merge conflict\nhint: run `kernel-lock lock`" in locked.refused("sync")
+    assert f"the merged branches pin {GELU} to" in locked.cli("lock").err
+    assert locked.commits() == {RELU: agreed, GELU: newest}

@@ -1,0 +1,109 @@
+"""Sigstore, with the real verifier and a trust root of our own."""
+
+import functools
+import sys
+
+import pytest
+
+from tests import environments
+from tests.support import CUDA, HERE, RELU, loading, publish
+
+pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="the test authority needs 3.11")
+
+WORKFLOW = (
+    "https://github.com/huggingface/kernels-community/.github/workflows/build.yaml@refs/heads/main"
+)
+OTHER = "https://github.com/example/kernels/.github/workflows/build.yaml@refs/heads/main"
+REQUIRED = 'require-signatures = true\nsigstore-trust-root = "root.json"\n'
+
+
+@pytest.fixture
+def authority(box):
+    from localhub.signing import Authority
+
+    authority = Authority()
+    (box.project / "root.json").write_text(authority.trusted_root())
+    box.declare(RELU, extra=REQUIRED)
+    return authority
+
+
+@pytest.fixture
+def sign(authority):
+    return functools.partial(authority.sign, identity=WORKFLOW)
+
+
+def test_the_signer_is_recorded_and_an_offline_load_opens_no_connection(box, hub, sign):
+    publish(hub, variants=[HERE, CUDA], sign=sign)
+    box.cli("update")
+    assert {build.signer for build in box.pin().builds.values()} == {WORKFLOW}
+    assert box.json("list")["kernels"][0]["signature"] == "verified"
+    box.cli("sync")
+    job = box.job(
+        f"""
+        import sigstore, sys
+        events = ("socket.connect", "socket.getaddrinfo")
+        sys.addaudithook(lambda event, _: event in events and sys.exit(event))
+        {loading()}
+        """,
+        HF_HUB_OFFLINE=1,
+    )
+    assert job.out == "first\n"
+
+
+@pytest.mark.parametrize(
+    "fault", ["missing", "identity", "authority", "content", "garbage", "no-digest"]
+)
+def test_a_missing_or_bad_signature_is_refused(box, hub, authority, sign, fault):
+    options, cause = {
+        "missing": ({}, f"has no signature for {HERE}"),
+        "identity": ({"sign": functools.partial(authority.sign, identity=OTHER)}, "is bad"),
+        "authority": (
+            {"sign": functools.partial(type(authority)().sign, identity=WORKFLOW)},
+            "is bad",
+        ),
+        "content": ({"sign": lambda metadata: sign(metadata + b" ")}, "is bad"),
+        "garbage": ({"sign": lambda _: b"{}"}, "is bad"),
+        "no-digest": ({"sign": sign, "metadata": {"digest": None}}, "covers no files"),
+    }[fault]
+    publish(hub, **options)
+    assert cause in box.refused("update")
+    assert not box.lock.exists()
+
+
+def test_a_list_of_publishers_with_their_own_signer(box, hub, authority):
+    publish(hub)
+    publish(hub, "example/op@v1", sign=functools.partial(authority.sign, identity=OTHER))
+    settings = REQUIRED.replace("true", '["example"]') + f'signers.example.identity = "{OTHER}"'
+    box.declare(RELU, "example/op@v1", extra=settings)
+    box.cli("lock")
+    assert [box.pin(spec).builds[HERE].signer for spec in (RELU, "example/op@v1")] == [None, OTHER]
+
+
+def test_requiring_signatures_later_verifies_the_pins_that_exist(
+    box, hub, sign, python_without_torch
+):
+    box.python = python_without_torch
+    box.declare(RELU)
+    commit = publish(hub, sign=sign)
+    box.cli("lock")
+    assert "unverified" in box.cli("list").out
+    box.declare(RELU, extra=REQUIRED)
+    assert "needs a verified signature" in box.cli("check", status=1).out
+    publish(hub, mark="moved")
+    box.cli("lock")
+    box.cli("check")
+    assert box.commits() == {RELU: commit}
+
+
+def test_update_warns_when_a_kernel_loses_its_signature(box, hub, sign):
+    box.declare(RELU)
+    publish(hub, sign=sign)
+    box.cli("lock")
+    publish(hub, mark="moved")
+    assert f"warning: {RELU} is no longer signed" in box.cli("update").err
+
+
+def test_without_sigstore_the_extra_is_named(box, hub, sign, tmp_path):
+    box.python = environments.without(tmp_path / "env", "sigstore")
+    publish(hub, sign=sign)
+    assert "`sigstore` extra" in box.refused("update")
