@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 
 Files = Mapping[str, bytes | Path]
@@ -85,6 +86,7 @@ class Repository:
         self.tags: dict[str, str] = {}
         self.commits: dict[str, Commit] = {}
         self._folder = folder
+        self._numbers = count()
         self._files: dict[tuple[bytes | Path, bool], File] = {}
         folder.mkdir(parents=True)
         self._git("init", "--quiet", "--bare", "--template=", f"--object-format={algorithm}")
@@ -97,7 +99,8 @@ class Repository:
             b"blob\nmark :%d\n%b" % (mark, _data(file.in_git)) for file, mark in marks.items()
         ]
         script += [
-            f"commit refs/commits/{len(self.commits)}\nmark :1\ncommitter {_COMMITTER}\n".encode(),
+            f"commit refs/commits/{next(self._numbers)}\nmark :1\n".encode(),
+            f"committer {_COMMITTER}\n".encode(),
             _data(title.encode()),
             f"from {self.branches[branch]}\n".encode() if branch in self.branches else b"",
             b"deleteall\n",
@@ -121,10 +124,10 @@ class Repository:
 
     def forget(self, commit: str) -> None:
         """As after a squash of the history: the commit is gone, and so are its files."""
-        number = list(self.commits).index(commit)
         del self.commits[commit]
         self.branches = {name: head for name, head in self.branches.items() if head != commit}
-        self._git("update-ref", "-d", f"refs/commits/{number}")
+        for ref in self._git("for-each-ref", "--format=%(refname)", "--points-at", commit).split():
+            self._git("update-ref", "-d", ref)
         self._git("gc", "--quiet", "--prune=now")
 
     def large_file(self, sha256: str) -> File | None:

@@ -31,6 +31,11 @@ def content(request: Request, file: File, headers: dict[str, str]) -> Reply:
     return Reply(status, {**headers, **sizes}, file.read(start, end))
 
 
+def _sibling(path: str, file: File) -> dict[str, Any]:
+    large = {"size": file.size, "sha256": file.sha256, "pointerSize": len(file.in_git)}
+    return {"rfilename": path, "blobId": file.oid, "lfs": large if file.is_large else None}
+
+
 class Routes:
     def __init__(
         self, request: Request, repo: Repository, kind: str, has_access: bool, hub: str, cdn: str
@@ -56,7 +61,9 @@ class Routes:
             return Reply.json([{"id": commit, "title": self._repo.commits[commit].title}])
         info: dict[str, Any] = {"id": self._repo.name, "sha": commit}
         if self._kind == "model":
-            info["siblings"] = [{"rfilename": path} for path in self._repo.commits[commit].files]
+            info["siblings"] = [
+                _sibling(*each) for each in self._repo.commits[commit].files.items()
+            ]
         return Reply.json(info) if name in ("", "revision") else refusal(404)
 
     def file(self, route: str, *, is_redirected: bool) -> Reply:

@@ -99,7 +99,7 @@ def test_a_job_loads_from_s3(node, hub, bundle):
 
 
 def test_a_tampered_bundle_is_refused_by_file_name_and_can_be_mended(box, node, hub, bundle):
-    (pack,) = (path for path in bundle.glob("v1/*") if b"MARK" in path.read_bytes()[:1000])
+    (pack,) = (path for path in bundle.glob("v1/*") if b"MARK = " in path.read_bytes())
     pack.write_bytes(pack.read_bytes().replace(b"'first'", b"'wrong'"))
     said = node.refused("sync", "--from", bundle)
     assert f"build/{HERE}/__init__.py from v1/{pack.name}" in said
@@ -110,7 +110,9 @@ def test_a_tampered_bundle_is_refused_by_file_name_and_can_be_mended(box, node, 
 
 def test_a_bundle_that_lacks_a_build_says_so(node, hub, bundle, static_server):
     for place in (bundle, static_server.url):
-        assert f"lacks the build {CUDA} of {RELU}" in node.refused("sync", "--from", place, "--target", CUDA)
+        assert f"lacks the build {CUDA} of {RELU}" in node.refused(
+            "sync", "--from", place, "--target", CUDA
+        )
     assert "is not a folder" in node.refused("sync", "--from", "absent", "--target", CUDA)
     assert not hub.take_counts()
 

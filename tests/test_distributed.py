@@ -58,7 +58,7 @@ def test_shared_warm_and_different_nodes(hub, nodes):
         rank.finish()
     assert [has_build(node) for node in nodes] == [True, True, True, False]
     assert has_build(nodes[3], CUDA)
-    assert hub.take_counts() == {"git": 1}  # The CUDA build's own files. The rest was on a node.
+    assert hub.take_counts() == {"git": 1, "file": 1, "cdn": 1}  # The CUDA build alone.
 
 
 @pytest.mark.full

@@ -192,7 +192,8 @@ def test_the_token_stays_with_the_hub(box, hub):
 
 
 def test_neither_the_token_nor_a_signed_url_is_printed(locked, hub):
-    hub.fault(faults.status(403, X_Error_Message=f"{TOKEN} may not"), "file", times=1)
-    assert TOKEN not in locked.refused("sync", HF_TOKEN=TOKEN)
+    hub.fault(faults.status(403, X_Error_Message=f"{TOKEN} may not"))
+    assert "<token> may not" in locked.refused("sync", HF_TOKEN=TOKEN)
+    hub.faults.clear()
     hub.fault(faults.cut(after=0), "cdn")
     assert "signature=secret" not in locked.cli("sync", status=2).err

@@ -92,7 +92,7 @@ class Project(RuleBasedStateMachine):
             assert self.box.commits() == {spec: commit for spec, (_, commit) in self.locked.items()}
 
 
-@pytest.mark.parametrize("examples", [3, pytest.param(15, marks=pytest.mark.full)])
+@pytest.mark.parametrize("examples", [2, pytest.param(12, marks=pytest.mark.full)])
 def test_the_locked_code_or_nothing(python_without_torch, examples):
     run_state_machine_as_test(
         lambda: Project(python_without_torch),

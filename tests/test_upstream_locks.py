@@ -32,6 +32,7 @@ def test_what_stock_locked_is_imported_and_exported_again(box, hub, release):
     box.python = environments.with_release(release)
     options = {"files": {"large.bin": b"large"}, "kind": "model" if release < "0.14" else "kernel"}
     commit = publish(hub, **options)
+    hub.repo(REPO, options["kind"]).branches["main"] = commit
     theirs = stock_lock(box)
     publish(hub, mark="moved", **options)
     box.cli("import")

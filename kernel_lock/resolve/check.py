@@ -1,8 +1,8 @@
 """The offline gate: does the lock still say what the project needs?"""
 
 from collections import defaultdict
-from itertools import chain
 from collections.abc import Iterator
+from itertools import chain
 
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.lock.declarations import Declarations

@@ -126,8 +126,8 @@ class BundleSource:
         try:
             import fsspec
 
-            url = f"{self._location.rstrip('/')}/{pack.path}"
-            with fsspec.open(url, "rb", block_size=16 * CHUNK_BYTES) as file:
+            store, root = fsspec.core.url_to_fs(self._location.rstrip("/"))
+            with store.open(f"{root}/{pack.path}", "rb", block_size=16 * CHUNK_BYTES) as file:
                 yield from iter(partial(file.read, CHUNK_BYTES), b"")
         except FileNotFoundError:
             raise NotFoundError(f"{pack.path} is missing", _REBUILD) from None

@@ -127,6 +127,7 @@ class LockedApi:
     def snapshot_download(self, repo_id: str, **options: Any) -> Any:
         pin = session().answer(repo_id, options.get("revision"))
         if pin is None:
+            options.pop("user_agent", None)  # 0.12 means the function, not the method.
             return self._hub.snapshot_download(repo_id, **options)
         patterns = options.get("allow_patterns") or ["everything"]
         if patterns == "build/*":
