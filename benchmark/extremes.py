@@ -8,9 +8,10 @@ from benchmark.measure import Bench, Run, emptied, wall_seconds
 from benchmark.report import Table, duration, megabytes
 from benchmark.starts import DEEP_GEMM
 from kernel_lock.text import byte_size
-from localhub import samples
+from localhub import faults, samples
 from localhub.builder import this_variant
 from localhub.hub import Quota
+from localhub.sandbox import Sandbox
 
 _COLUMNS = ["measure", "result", "required"]
 # Timings on a shared machine are noisy, so "no faster than the work" gets this much room.
@@ -19,42 +20,42 @@ _GROWTH_ALLOWED = 12
 
 def large_files(bench: Bench) -> Table:
     table = Table("Large files", _COLUMNS)
-    for size in (800_000_000, 1_000_000_000):
-        path, name = bench.folder / f"{size}.bin", f"kernels-community/large-{size}"
-        with path.open("wb") as file:
-            file.writelines(random.randbytes(1_000_000) for _ in range(size // 1_000_000))
-        commit = bench.hub.publish(f"{name}@v1", samples.tiny("large", files={"large.bin": path}))
-        url = f"{bench.hub.url}/kernels/{name}/resolve/{commit}/build/{this_variant()}/large.bin"
-        _large_file(bench, table, name, url, size)
-        path.unlink()
+    _large_file(bench, table, "800 MB", 800)
+    bench.hub.fault(faults.throttled(100e6), "cdn")
+    _large_file(bench, table, "1 GB at 100 MB/s a connection", 1000)
+    bench.hub.faults.clear()
     return table
 
 
-def _large_file(bench: Bench, table: Table, name: str, url: str, size: int) -> None:
-    box, copy = bench.project(f"{name}@v1"), bench.folder / "plain.bin"
+def _large_file(bench: Bench, table: Table, label: str, millions: int) -> None:
+    path, name = bench.folder / f"{millions}.bin", f"kernels-community/large-{millions}"
+    with path.open("wb") as file:
+        file.writelines(random.randbytes(1_000_000) for _ in range(millions))
+    commit = bench.hub.publish(f"{name}@v1", samples.tiny("large", files={"large.bin": path}))
+    url = f"{bench.hub.url}/kernels/{name}/resolve/{commit}/build/{this_variant()}/large.bin"
+    box = bench.project(f"{name}@v1")
     box.cli("lock")
 
-    def download() -> Run:
-        run = bench.once(box, "plain_download", url, copy)
-        copy.unlink()
-        return run
-
-    def load() -> Run:
+    def load(box: Sandbox) -> Run:
         return bench.once(box, "get_kernel", name, 1, KERNEL_LOCK=box.lock)
 
-    plain, cold = bench.paired(download, lambda: emptied(box) and load())
-    warm, ratio, label = load(), cold.seconds / plain.seconds, megabytes(size)
-    times = f"{duration(cold.seconds)} against {duration(plain.seconds)}: {ratio:.2f}x"
-    table.add(
-        f"{label}: cold load, against a plain download", times, table.require(ratio <= 1.3, "1.3x")
+    plain, cold = bench.paired(
+        lambda: bench.once(emptied(box), "plain_download", url, box.cache / "plain/blobs/file"),
+        lambda: load(emptied(box)),
     )
+    warm, ratio = load(box), cold.seconds / plain.seconds
     table.add(
-        f"{label}: added memory",
-        megabytes(cold.memory),
-        table.require(cold.memory < 100e6, "under 100 MB"),
+        f"{label}: cold load, against a plain download",
+        f"{duration(cold.seconds)} against {duration(plain.seconds)}: {ratio:.2f}x",
+        table.require(ratio <= 1.3, "1.3x"),
     )
-    reads = f"{duration(warm.seconds)}, reading {byte_size(warm.bytes_read)}"
-    table.add(f"{label}: warm load", reads, table.require(warm.bytes_read < size / 10, "no rehash"))
+    is_small = cold.memory < 100e6
+    table.add(f"{label}: added memory", megabytes(cold.memory), table.require(is_small, "< 100 MB"))
+    table.add(
+        f"{label}: warm load",
+        f"{duration(warm.seconds)}, reading {byte_size(warm.bytes_read)}",
+        table.require(warm.bytes_read < 10e6, "no rehash"),
+    )
     emptied(box)
 
 

@@ -21,6 +21,9 @@ def get_kernel(repo: str, version: str) -> Callable[[], object]:
 
 def plain_download(url: str, path: str) -> Callable[[], object]:
     import huggingface_hub
+    import torch  # noqa: F401  # As in the process that it is compared with.
+
+    os.makedirs(os.path.dirname(path))
 
     def download() -> None:
         with huggingface_hub.get_session().stream("GET", url) as reply, open(path, "wb") as file:

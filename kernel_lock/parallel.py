@@ -4,12 +4,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from itertools import islice
+from itertools import chain, count, islice, takewhile
 from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_STEP_BYTES = 4 << 20
 
 
 def parallel_map(
@@ -24,9 +26,10 @@ def parallel_map(
     `ThreadPoolExecutor` joins its threads at exit, so one stalled socket would keep an
     interrupted job alive. These are daemons, and the first failure cancels what is queued.
     """
-    todo = list(items)
-    if len(todo) <= 1:
-        yield from map(function, todo)
+    rest = iter(items)
+    first = list(islice(rest, max(workers, 2)))
+    if len(first) <= 1:
+        yield from map(function, first)
         return
 
     queue: SimpleQueue[tuple[Item, Future[Result]] | None] = SimpleQueue()
@@ -50,9 +53,9 @@ def parallel_map(
         queue.put((item, future))
         return future
 
-    waiting = iter(todo)
+    waiting = chain(first, rest)
     pending = deque(map(submit, islice(waiting, ahead)))
-    threads = [threading.Thread(target=work, daemon=True) for _ in todo[:workers]]
+    threads = [threading.Thread(target=work, daemon=True) for _ in first[:workers]]
     try:
         for thread in threads:
             thread.start()
@@ -65,6 +68,25 @@ def parallel_map(
             future.cancel()
         for _ in threads:
             queue.put(None)
+
+
+def in_steps(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
+    """Chunks in lists that are large enough to be worth handing to another thread."""
+    step, size = [], 0
+    for chunk in chunks:
+        step.append(chunk)
+        if (size := size + len(chunk)) >= _STEP_BYTES:
+            yield step
+            step, size = [], 0
+    if step:
+        yield step
+
+
+def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same chunks, read on a thread while the caller works on earlier ones."""
+    steps = in_steps(chunks)
+    read = parallel_map(lambda _: next(steps, []), count(), workers=1, ahead=2)
+    return chain.from_iterable(takewhile(bool, read))
 
 
 def once_per_argument(function: Callable[[Item], Result]) -> Callable[[Item], Result]:

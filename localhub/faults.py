@@ -1,7 +1,8 @@
 """Ways to spoil a reply, for `LocalHub.fault`."""
 
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from localhub.server import Reply
@@ -9,6 +10,7 @@ from localhub.server import Reply
 Effect = Callable[[Reply], Reply]
 
 _LONGEST_STALL_SECONDS = 120
+_PACE_BYTES = 1 << 20
 
 
 def status(code: int, **headers: str) -> Effect:
@@ -50,6 +52,18 @@ def cut(after: int) -> Effect:
         raise ConnectionAbortedError
 
     return lambda reply: replace(reply, body=_interrupted(reply, after, hang_up))
+
+
+def throttled(bytes_per_second: float) -> Effect:
+    """As a distant server is: slow on each connection, however many there are."""
+
+    def paced(chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            for start in range(0, len(chunk), _PACE_BYTES):
+                time.sleep(_PACE_BYTES / bytes_per_second)
+                yield chunk[start : start + _PACE_BYTES]
+
+    return lambda reply: replace(reply, body=paced(reply.body))
 
 
 class Stall:

@@ -138,16 +138,20 @@ def test_a_cut_download_resumes_where_it_stopped(locked, hub):
     assert_whole(locked)
 
 
-def test_a_very_large_file_comes_in_ranges_that_spend_no_quota(box, hub):
+@pytest.mark.parametrize("is_intact", [True, False])
+def test_a_very_large_file_on_a_slow_link_comes_in_ranges_that_spend_no_quota(box, hub, is_intact):
     content = LARGE * 24
     publish(hub, files={"large.bin": content})
     box.cli("add", RELU)
     hub.take_counts()
+    hub.fault(faults.throttled(5e6), "cdn", times=2)
     hub.fault(faults.cut(after=1_000_000), "cdn", times=3)
-    box.cli("sync")
+    if not is_intact:
+        hub.fault(faults.flipped_byte(), "cdn", times=1)
+    assert ("arrived damaged" in box.cli("sync").err) != is_intact
     assert (box.build() / "large.bin").read_bytes() == content
     counts = hub.take_counts()
-    assert counts["file"] == 1 and counts["cdn"] > 8
+    assert counts["file"] == (2 if is_intact else 4) and counts["cdn"] > 8
 
 
 def test_sync_waits_out_a_spent_quota(locked, hub):

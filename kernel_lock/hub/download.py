@@ -1,12 +1,15 @@
 """One file of a known size, as a stream that survives cut connections."""
 
+import time
 from collections.abc import Callable, Iterator
 
 from kernel_lock.hub.client import Client, Response, refuse_html
 from kernel_lock.hub.failures import RefusedError, TransientError
-from kernel_lock.parallel import parallel_map
+from kernel_lock.parallel import parallel_map, read_ahead
 
-_PARALLEL_ABOVE_BYTES = 64 << 20
+_LARGE_ABOVE_BYTES = 64 << 20
+_FAST_BYTES_PER_SECOND = 150e6
+_WARM_UP_SECONDS = 0.5
 # Ranges wait in memory until it is their turn, so these two bound a download's memory.
 _RANGE_BYTES = 8 << 20
 _RANGES_AT_ONCE = 4
@@ -32,19 +35,29 @@ class Download:
         self._on_arrival = on_arrival
 
     def __iter__(self) -> Iterator[bytes]:
-        direct_url = None
-        if self._size > _PARALLEL_ABOVE_BYTES:
-            direct_url = self._client.retry(self._subject, self._url_that_serves_ranges)
-        if direct_url is None:
+        if self._size <= _LARGE_ABOVE_BYTES:
             return self._span(self._url, 0, self._size)
-        return self._in_parallel(direct_url)
+        return self._large()
+
+    def _large(self) -> Iterator[bytes]:
+        """One connection for as long as it is fast, since several would fight over the GIL."""
+        direct_url = self._client.retry(self._subject, self._url_that_serves_ranges)
+        position, started = 0, time.monotonic()
+        for chunk in read_ahead(self._span(self._url, 0, self._size)):
+            yield chunk
+            position += len(chunk)
+            seconds = time.monotonic() - started - _WARM_UP_SECONDS
+            if direct_url and position < seconds * _FAST_BYTES_PER_SECOND:
+                break
+        if direct_url:
+            yield from self._in_parallel(direct_url, position)
 
     def _url_that_serves_ranges(self) -> str | None:
         """Follow the redirects once, so that the ranges spend none of the Hub's quota."""
         with self._client.open(self._url, self._subject, headers=_range(0, 1)) as response:
             return str(response.url) if response.status_code == 206 else None
 
-    def _in_parallel(self, direct_url: str) -> Iterator[bytes]:
+    def _in_parallel(self, direct_url: str, position: int) -> Iterator[bytes]:
         def fetch(start: int) -> list[bytes]:
             end = min(start + _RANGE_BYTES, self._size)
             try:
@@ -52,7 +65,7 @@ class Download:
             except RefusedError:  # Signed URLs expire.
                 return list(self._span(self._url, start, end))
 
-        starts = range(0, self._size, _RANGE_BYTES)
+        starts = range(position, self._size, _RANGE_BYTES)
         for chunks in parallel_map(fetch, starts, workers=_RANGES_AT_ONCE, ahead=_RANGES_AT_ONCE):
             chunks.reverse()
             while chunks:

@@ -4,11 +4,16 @@ import hashlib
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
+
+from kernel_lock.parallel import in_steps, parallel_map
 
 # Git's own ids for plain files, and the SHA-256 of the content for large ones.
 _DIGEST_LENGTHS = {"git-sha1": 40, "git-sha256": 64, "sha256": 64}
 _TEXT = re.compile(r"([a-z0-9-]+):([0-9a-f]+) ([0-9]{1,15})")
+
+_HASH_ASIDE_ABOVE_BYTES = 16 << 20
 
 _UNSAFE_CHARACTER = r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 _UNSAFE_PATH = re.compile(rf"{_UNSAFE_CHARACTER}|/(?:\.{{0,2}}/|[A-Za-z]:)")
@@ -47,11 +52,11 @@ class Blob(NamedTuple):
     def checked(self, chunks: Iterable[bytes], error: Exception) -> Iterator[bytes]:
         """Pass the chunks on, and raise `error` as soon as they can't be this blob."""
         hasher, size = self.hasher(), 0
-        for chunk in chunks:
+        hashing = _hashed_aside if self.size > _HASH_ASIDE_ABOVE_BYTES else _hashed
+        for chunk in hashing(chunks, hasher):
             size += len(chunk)
             if size > self.size:
                 raise error
-            hasher.update(chunk)
             yield chunk
         if size != self.size or hasher.hexdigest() != self.digest:
             raise error
@@ -62,6 +67,22 @@ class Blob(NamedTuple):
         except _MismatchError:
             return False
         return True
+
+
+def _hashed(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
+    for chunk in chunks:
+        hasher.update(chunk)
+        yield chunk
+
+
+def _hashed_aside(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
+    """On another core, and in large steps, since each waits its turn at the GIL."""
+
+    def update(step: list[bytes]) -> list[bytes]:
+        hasher.update(b"".join(step))
+        return step
+
+    return chain.from_iterable(parallel_map(update, in_steps(chunks), workers=1, ahead=1))
 
 
 class _MismatchError(Exception):
