@@ -12,7 +12,7 @@ from typing import BinaryIO
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 16
 
 
 def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:

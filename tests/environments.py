@@ -30,8 +30,8 @@ def site_packages(python):
     return next(Path(python).parent.parent.glob("lib/python*/site-packages"))
 
 
-def create(folder):
-    venv.create(folder, symlinks=True, clear=True)
+def create(folder, with_pip=False):
+    venv.create(folder, symlinks=True, clear=True, with_pip=with_pip)
     return str(folder / "bin" / "python")
 
 

@@ -28,6 +28,7 @@ from kernel_lock.store.layout import Layout, cache_root
 
 _OWN_PACK_ABOVE_BYTES = 1 << 20
 _PACKS_AT_ONCE = 4
+_FSSPEC_BLOCK_BYTES = 16 << 20
 _REBUILD = (
     "run `kernel-lock bundle DIR --target TARGET` with this lock and what `kernel-lock target` "
     "prints here, and copy the bundle again"
@@ -127,7 +128,7 @@ class BundleSource:
             import fsspec
 
             store, root = fsspec.core.url_to_fs(self._location.rstrip("/"))
-            with store.open(f"{root}/{pack.path}", "rb", block_size=16 * CHUNK_BYTES) as file:
+            with store.open(f"{root}/{pack.path}", "rb", block_size=_FSSPEC_BLOCK_BYTES) as file:
                 yield from iter(partial(file.read, CHUNK_BYTES), b"")
         except FileNotFoundError:
             raise NotFoundError(f"{pack.path} is missing", _REBUILD) from None

@@ -108,6 +108,7 @@ class Inspector:
     def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
         self._pulse = pulse
         self._known: dict[tuple[Stamp, Blob], bool] = {}
+        self._digests: dict[tuple[Stamp, str], str] = {}
 
     def vouch(self, path: str, blob: Blob) -> None:
         """Record that the file just written was hashed on its way in."""
@@ -154,12 +155,17 @@ class Inspector:
         except (ValueError, KeyError, TypeError, AttributeError):
             return  # A digest is optional.
         for path, blob in survey.build.files.items():
-            if blob.algorithm != algorithm and path in expected:
-                hasher = hashlib.new(algorithm)
-                for chunk in self._read(f"{survey.folder}/{path}"):
-                    hasher.update(chunk)
-                if base64.b64encode(hasher.digest()).decode() != expected[path]:
-                    yield path
+            is_new = blob.algorithm != algorithm and path in expected
+            if is_new and self._digest(survey, path, algorithm) != expected[path]:
+                yield path
+
+    def _digest(self, survey: Survey, path: str, algorithm: str) -> str:
+        if (key := (survey.stamps[path], algorithm)) not in self._digests:
+            hasher = hashlib.new(algorithm)
+            for chunk in self._read(f"{survey.folder}/{path}"):
+                hasher.update(chunk)
+            self._digests[key] = base64.b64encode(hasher.digest()).decode()
+        return self._digests[key]
 
     def _read(self, path: str | Path) -> Iterator[bytes]:
         for chunk in read_chunks(path):

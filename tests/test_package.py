@@ -1,0 +1,108 @@
+"""The project as a newcomer gets it: the package, and the README's commands."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+
+from kernel_lock.cli.commands import kernel_lock
+from tests import environments
+from tests.environments import ROOT
+from tests.support import CUDA, RELU, loading, publish
+
+SET_UP, USER_LINES = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A repository of this work tree, without what git ignores."""
+    folder = tmp_path / "clone"
+    shutil.copytree(
+        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".venv", ".*cache", "__pycache__")
+    )
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    return folder
+
+
+def test_the_three_lines_for_a_users_project(box, hub):
+    publish(hub)
+    (box.project / "train.py").write_text(loading())
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    record, sync, run = USER_LINES.splitlines()
+    assert box.start("sh", "-c", record, PATH=path).finish().out == "first\n"
+    publish(hub, mark="moved")
+    node = box.elsewhere("node")
+    shutil.copy(box.project / "train.py", node.project)
+    node.start("sh", "-c", sync, PATH=path).finish()
+    hub.stop()
+    assert node.start("sh", "-c", run, PATH=path).finish().out == "first\n"
+
+
+@pytest.mark.full
+def test_the_two_commands_in_a_clone(clone):
+    site = environments.site_packages(environments.create(clone / ".venv", with_pip=True))
+    (site / "shared.pth").write_text(sysconfig.get_path("purelib"))  # Saves installing torch again.
+    demo, test = (line.partition("#")[0] for line in SET_UP.splitlines())
+    variables = {name: value for name, value in os.environ.items() if "PYTEST" not in name}
+
+    def run(line):
+        result = subprocess.run(
+            line, shell=True, cwd=clone, env=variables, capture_output=True, text=True
+        )
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    shown = run(demo)
+    assert re.findall(r"with the lock +(\d+) .* (\w+)\n", shown) == [("0", "tested")] * 3
+    assert re.findall(r"stock kernels .* (\w+)\n", shown) == ["tested", "untested", "untested"]
+    assert "1 passed" in run(f"{test} -k test_add_creates_both_files")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_outside_the_checkout_with_its_hook(box, hub, clone, source):
+    requirement = f"git+{clone.as_uri()}"
+    if source == "wheel":
+        build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", box.folder, clone]
+        subprocess.run(build, check=True, capture_output=True)
+        (requirement,) = box.folder.glob("*.whl")
+        names = zipfile.ZipFile(requirement).namelist()
+        assert {"kernel_lock/py.typed", "kernel_lock.pth", "kernel_lock.start"} <= set(names)
+        assert any(name.endswith("licenses/LICENSE") for name in names)
+        assert all(name.startswith("kernel_lock") for name in names)
+    box.python = environments.create(box.folder / "env")
+    environments.pip_install(box.python, requirement)
+    shutil.rmtree(clone)
+
+    publish(hub, variants=["sdk", CUDA])
+    box.start(box.folder / "env/bin/kernel-lock", "add", RELU).finish()
+    publish(hub, mark="moved", variants=["sdk"])
+    assert box.load() == "first"
+    box.cli("sync", "--target", CUDA)
+    assert not (environments.site_packages(box.python) / "torch").exists()
+
+
+def test_the_manual_names_every_option_and_its_links_lead_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"]
+    text = "".join(page.read_text() for page in pages)
+    for name, command in kernel_lock.commands.items():
+        options = [word for each in command.params for word in each.opts if word.startswith("--")]
+        assert [word for word in [f"`{name}", *options] if word not in text] == []
+    for page in pages:
+        for path, heading in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if heading:
+                assert re.search(f"(?mi)^#+ `?{heading.replace('-', '.')}`?$", target.read_text())
+
+
+def test_completion_offers_the_locked_kernels(locked):
+    words = {"COMP_WORDS": "kernel-lock update ker", "COMP_CWORD": 2}
+    assert locked.cli(_KERNEL_LOCK_COMPLETE="bash_complete", **words).out == f"plain,{RELU}\n"
