@@ -3,13 +3,16 @@
 import hashlib
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 Files = Mapping[str, bytes | Path]
 """Contents by path. A `Path` stands for a file too large to keep in memory."""
+
+Listing = list[tuple[str, "File | None"]]
+"""Files, and folders as `None`."""
 
 _LARGE_SUFFIXES = (".so", ".bin", ".zip")
 _CHUNK_BYTES = 1 << 20
@@ -68,10 +71,21 @@ class File:
 class Commit:
     title: str
     files: dict[str, File]
+    _listings: dict[tuple[str, bool], Listing] = field(default_factory=dict)
+
+    def listing(self, folder: str, is_recursive: bool) -> Listing:
+        """Kept, so that each page of it is quick."""
+        if (folder, is_recursive) not in self._listings:
+            prefix = f"{folder}/" if folder else ""
+            self._listings[folder, is_recursive] = [
+                (path, file)
+                for path, file in self._tree
+                if path.startswith(prefix) and (is_recursive or "/" not in path[len(prefix) :])
+            ]
+        return self._listings[folder, is_recursive]
 
     @cached_property
-    def tree(self) -> list[tuple[str, File | None]]:
-        """Every file, and every folder as `None`."""
+    def _tree(self) -> Listing:
         folders = {path[:at] for path in self.files for at, char in enumerate(path) if char == "/"}
         return sorted({**dict.fromkeys(folders), **self.files}.items())
 

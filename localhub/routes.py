@@ -104,13 +104,9 @@ class Routes:
         return Reply.json({"branches": branches, "tags": tags, "converts": []})
 
     def _tree(self, commit: str, folder: str) -> Reply:
-        query, prefix = self._request.query, f"{folder}/" if folder else ""
+        query = self._request.query
         is_recursive = query.get("recursive", "").lower() in ("true", "1")
-        entries = [
-            (path, file)
-            for path, file in self._repo.commits[commit].tree
-            if path.startswith(prefix) and (is_recursive or "/" not in path[len(prefix) :])
-        ]
+        entries = self._repo.commits[commit].listing(folder, is_recursive)
         if folder and not entries:
             return refusal(404, "EntryNotFound")
         start = int(query.get("cursor", 0))

@@ -112,6 +112,11 @@ def test_a_kernel_is_known_from_other_files(tmp_path):
     assert finding.remedy == "replace it with https://***@huggingface.co/kernels/me/op"
 
 
+def test_python_that_cannot_be_parsed_is_not_passed_in_silence(tmp_path):
+    (tmp_path / "A.PY").write_text('print get_kernel("me/op")')
+    assert [finding.code for finding in audit([str(tmp_path)])] == ["unreadable", "clean"]
+
+
 def test_a_notebook_is_reported_by_its_own_lines(tmp_path):
     code = ["!pip install kernels==0.12.3\n", IMPORT, 'get_kernel("me/op")']
     output = {"text": [f"{HUB}/kernels-community/relu"]}

@@ -28,6 +28,11 @@ def kernels_named(source: Source) -> Iterator[str]:
 
 
 def audit_calls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
+    if source.is_python and any(name in source.text for name in _LOADS) and source.tree is None:
+        message = "calls were not audited: this is not valid Python for our interpreter"
+        yield source.finding(
+            1, "unreadable", message, "run the audit with the job's Python", "note"
+        )
     for call in _calls(source):
         if None in call.keywords:
             continue

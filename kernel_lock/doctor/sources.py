@@ -69,12 +69,12 @@ def read_sources(path: Path) -> list[Source]:
     text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
     if not _WORTH_READING.search(text):
         return []
-    if path.suffix == ".ipynb":
+    if path.suffix.lower() == ".ipynb":
         try:
             return list(_cells(path, text))
         except (ValueError, LookupError, TypeError, RecursionError):
             pass  # A broken notebook is still text.
-    return [Source(path, text, path.suffix == ".py" or bool(re.match(r"#!.*python", text)))]
+    return [Source(path, text, path.suffix.lower() == ".py" or bool(re.match(r"#!.*python", text)))]
 
 
 def _cells(path: Path, text: str) -> Iterator[Source]:
