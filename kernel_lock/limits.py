@@ -8,7 +8,7 @@ DEPENDENCY_DEPTH = 16
 LISTING_PAGES = 400
 DOCUMENT_BYTES = 32_000_000  # one API reply, `metadata.json` or configuration file
 
-# One git request. A pack may not expand to more than what was asked for.
+# One git request. Its pack may expand to twice what was asked for, deltas included.
 BATCH_BYTES = 48_000_000
 BATCH_FILES = 10_000
 
@@ -19,4 +19,4 @@ QUOTA_WINDOW_SECONDS = 305.0  # the Hub's five minutes, and a little for clocks
 HOOK_QUOTA_WINDOWS = 1  # a job's watchdog is running
 COMMAND_QUOTA_WINDOWS = 12
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch
-PEER_SECONDS = 300.0  # without a word from a rank, before a distributed sync gives up
+PEER_SECONDS = 300.0  # without a word or progress from a rank, before a distributed sync gives up

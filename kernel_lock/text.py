@@ -1,5 +1,6 @@
 """Small helpers for the words in messages."""
 
+import re
 import shlex
 from collections.abc import Iterable
 
@@ -9,6 +10,11 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def without_secrets(text: str) -> str:
+    """Mask the password and the query of each URL in the text."""
+    return re.sub(r"(://\S*?)\?\S*", r"\1?***", re.sub(r"(?<=://)[^\s?]*@", "***@", text))
 
 
 def command(*arguments: object) -> str:
@@ -42,6 +48,13 @@ def closest(word: str, choices: Iterable[object], cutoff: float = 0.7) -> str | 
     by_folded = {str(choice).casefold(): str(choice) for choice in choices}
     matches = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
+
+
+def closest_repo(name: str, choices: Iterable[str]) -> str | None:
+    """Like `closest`, for `org/name`. A publisher that both share doesn't make them alike."""
+    kernel = name.partition("/")[2]
+    alike = (each for each in choices if closest(kernel, [each.partition("/")[2]], 0.8))
+    return closest(name, set(alike) - {name}, 0.85)
 
 
 def suggest(word: str, choices: Iterable[object], otherwise: str) -> str:

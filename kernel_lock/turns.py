@@ -8,7 +8,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -59,7 +59,7 @@ class Turn:
         finally:
             self.release()
 
-    def wait(self) -> str:
+    def wait(self, on_progress: Callable[[], None] = lambda: None) -> str:
         """Wait until the holder is done, dead or stalled. Returns the note it left, if any."""
         first = last = self._read_note()
         started = progressed = time.monotonic()
@@ -68,12 +68,14 @@ class Turn:
             now = time.monotonic()
             if (note := self._read_note()) != last:
                 last, progressed = note, now
+                on_progress()
             if now - progressed > limits.STALL_SECONDS:
                 logger.warning(
                     "the process working on %s has stalled for %.0f s; going on without it",
                     self._subject,
                     limits.STALL_SECONDS,
                 )
+                self._drop_soft_lock()
                 self._generation += 1
                 return ""
             if not announced and now - started > _ANNOUNCE_AFTER_SECONDS:
@@ -84,6 +86,11 @@ class Turn:
         last = self._read_note()
         self.release()
         return "" if last == first else last.partition("\n")[2]
+
+    def _drop_soft_lock(self) -> None:
+        """No system releases it when its holder dies, so each later turn would wait for it too."""
+        with suppress(OSError):
+            self._path("lock.soft").unlink()
 
     def pulse(self) -> None:
         """Show those who wait that the work is moving."""

@@ -80,6 +80,10 @@ HEALTHY = [
         "requirements.txt",
         "kernels>=0.12\nkernels==0.16.2\nkernels<0.15\nsgl-kernels==0.1\ntriton_kernels<0.2",
     ),
+    ("get.sh", "hf download Qwen/Qwen3-8B --local-dir kernels-community/models"),
+    ("train.cfg", "kernels = 0.5"),
+    ("a.py", 'def f(): r = "Qwen/Qwen3"; snapshot_download(r)\ndef g(): r = "kernels-community/a"'),
+    ("long.py", f"{IMPORT}({'+'.join('a' * 600)}).sum()"),
     ("data.json", '[{"kernel": 1}]'),
 ]
 
@@ -105,11 +109,13 @@ def test_models_and_current_usage_are_not_findings(tmp_path, name, text):
 
 
 def test_a_kernel_is_known_from_other_files(tmp_path):
-    (tmp_path / "Dockerfile").write_text("RUN git clone https://user:secret@huggingface.co/me/op")
+    (tmp_path / "Dockerfile").write_text(
+        "RUN git clone https://user:secret@huggingface.co/me/op?t=secret"
+    )
     assert problems(tmp_path) == []
     (tmp_path / "a.py").write_text(f'{IMPORT}get_kernel("me/op", version=1)')
     (finding,) = problems(tmp_path)
-    assert finding.remedy == "replace it with https://***@huggingface.co/kernels/me/op"
+    assert finding.remedy == "replace it with https://***@huggingface.co/kernels/me/op?***"
 
 
 def test_python_that_cannot_be_parsed_is_not_passed_in_silence(tmp_path):

@@ -113,8 +113,27 @@ def test_a_bundle_that_lacks_a_build_says_so(node, hub, bundle, static_server):
         assert f"lacks the build {CUDA} of {RELU}" in node.refused(
             "sync", "--from", place, "--target", CUDA
         )
-    assert "is not a folder" in node.refused("sync", "--from", "absent", "--target", CUDA)
+    assert "there is no bundle at" in node.refused("sync", "--from", "absent", "--target", CUDA)
     assert not hub.take_counts()
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "HTTP://me:secret@{}/x?key=secret",
+        "http://me:secret/more@{}",
+        "unknown://me:secret@{}",
+        "http://[me:secret@{}",
+    ],
+)
+def test_credentials_in_an_address_are_never_printed(node, static_server, address):
+    host = f"127.0.0.1:{static_server.server_port}"
+    assert "secret" not in node.cli("sync", "--from", address.format(host), status=2).err
+
+
+def test_an_empty_bundle_or_address_is_refused(box, bundle):
+    assert "has no build" in box.refused("bundle", "empty", "--target", CUDA.replace("29", "28"))
+    assert "it is empty" in box.cli("sync", "--from", "", status=2).err
 
 
 def test_a_bundle_is_reproducible(node, bundle):

@@ -168,6 +168,22 @@ def test_files_that_the_digest_rejects_never_load(box, hub):
     hub.publish(RELU, files)
     box.cli("add", RELU)
     assert "helpers.py (changed)" in box.refused("sync")
+    assert "helpers.py" in box.job(loading(), status=1, KERNEL_LOCK_VERIFY="size").err
+
+
+def test_a_cache_that_we_may_not_read_is_not_called_empty(synced):
+    synced.prelude(
+        """
+        import sys
+
+        def guard(event, arguments):
+            if event == "os.scandir" and "/snapshots/" in str(arguments):
+                raise PermissionError
+
+        sys.addaudithook(guard)
+        """
+    )
+    assert "Permission denied" in synced.refused("verify")
 
 
 def test_hf_cache_lists_keeps_and_removes_what_we_wrote(synced):

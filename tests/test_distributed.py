@@ -1,6 +1,7 @@
 """`sync --distributed`. Each rank stands for a node, with a cache of its own or a shared one."""
 
 import random
+import re
 import socket
 
 import pytest
@@ -98,7 +99,6 @@ def test_a_failure_on_one_rank_ends_all_with_its_cause(hub, nodes, failure):
         assert cause in said and f"rank {int(failure != 'hub')}" in said and "Traceback" not in said
 
 
-@pytest.mark.full
 def test_a_rank_that_dies_ends_the_others(hub, nodes):
     stall = faults.Stall()
     hub.fault(stall, "cdn")
@@ -111,14 +111,17 @@ def test_a_rank_that_dies_ends_the_others(hub, nodes):
 
 
 @pytest.mark.full
-def test_from_python_in_a_job_that_has_a_process_group(box, hub, nodes):
+def test_from_python_before_and_after_the_job_starts_its_process_group(box, hub, nodes):
     (box.project / "train.py").write_text(
         f"""
-import os
+import os, shutil
 os.environ["HF_HUB_CACHE"] = "{box.folder}/node%s/cache" % os.environ["RANK"]
 import kernel_lock, torch, torch.distributed as distributed
 
+kernel_lock.sync(distributed=True)
+kernel_lock.sync(distributed=True)
 distributed.init_process_group("gloo")
+shutil.rmtree(os.environ["HF_HUB_CACHE"])
 kernel_lock.sync(distributed=True)
 distributed.all_reduce(total := torch.ones(1))
 assert total.item() == 2
@@ -126,7 +129,21 @@ distributed.destroy_process_group()
 """
     )
     box.torchrun(2, "train.py").finish()
-    assert all(map(has_build, nodes[:2])) and hub.take_counts()["cdn"] == 1
+    assert all(map(has_build, nodes[:2])) and hub.take_counts()["cdn"] == 2
+
+
+@pytest.mark.full
+def test_a_rank_that_hangs_is_named(nodes):
+    nodes[1].prelude(
+        """
+        import sys, time
+        sys.addaudithook(lambda event, _: event == "os.symlink" and time.sleep(600))
+        """
+    )
+    for node in nodes:
+        node.limits(PEER_SECONDS=15)
+    for rank in start(nodes[:2]):
+        assert re.search(r"rank 1 on \S+ made no progress", rank.finish(2).err)
 
 
 def test_outside_a_job_it_says_how_to_start_it(nodes):

@@ -150,6 +150,7 @@ def test_a_kernel_that_needs_a_newer_kernels(box, hub, tmp_path):
         "LOCAL_KERNELS=a/b=c",
         "KERNEL_LOCK_UNLOCKED=allow",
         "USE_HUB_KERNELS=0",
+        "KERNEL_LOCK_FROM=/absent",
         "DISABLE_KERNEL_MAPPING=1",
     ],
 )

@@ -38,7 +38,12 @@ def test_run_refuses_a_python_without_the_hook(locked, tmp_path):
     script = tmp_path / "torchrun"
     script.write_text(f"#!{python}\nprint('ran')")
     script.chmod(0o755)
-    for command in ([python, "-c", "print('ran')"], [script], [locked.python, "-S", script]):
+    for command in (
+        [python, "-c", "print('ran')"],
+        [script],
+        ["env", "A=1", script],
+        [locked.python, "-S", script],
+    ):
         assert "would run unlocked" in locked.refused("run", "--", *command)
 
 
@@ -202,3 +207,16 @@ def test_the_python_api_syncs_and_diagnoses(locked):
         """
     )
     assert job.out == "not-cached\n[]\n"
+
+
+def test_run_warns_of_another_lock_in_the_variable_and_of_a_stale_one(locked):
+    other = locked.elsewhere("other").lock
+    assert f"not KERNEL_LOCK={other}" in locked.cli("run", "true", KERNEL_LOCK=other).err
+    assert locked.cli("run", "true", KERNEL_LOCK=locked.project).err == ""
+    locked.declare(RELU, GELU)
+    assert f"warning: {GELU} is declared but not locked" in locked.cli("run", "true").err
+
+
+def test_a_late_activate_warns(locked):
+    code = f"{loading()}; import kernel_lock; kernel_lock.activate('~/project')"
+    assert "loaded before `activate()`" in locked.job(code, KERNEL_LOCK="").err

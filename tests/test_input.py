@@ -1,10 +1,18 @@
 """Files and specs as people save, type and merge them."""
 
 import codecs
+import hashlib
+import random
 import subprocess
 
 import pytest
 
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.merge import commits_by_spec
+from kernel_lock.lock.model import Build, Lock, Pin
+from kernel_lock.lock.reader import MergeConflictError, parse_lock
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.writer import render_lock
 from tests.support import GELU, RELU, loading, publish
 
 COMMENTED = f"""\
@@ -62,6 +70,7 @@ def test_untidy_specs_give_the_tidy_lock(box, hub):
         ('[tool.kernel-lock]\nkernels = [\n"a/b"]', ":3: ", "write `a/b@v1`"),
         ('[tool.kernel-lock]\nkernels = ["a/b==2"]', ":2: ", "did you mean `a/b@v2`?"),
         ('[tool.kernel-lock]\ntargets = ["h100"]', "`h100` is not a target", "kernel-lock target"),
+        ("[tool.kernel-lock]\n<<<<<<< HEAD\n", ":2: a merge conflict", "resolve it"),
         ("[tool.kernel-lock]\nkernels = [", "not valid TOML", "correct pyproject.toml"),
     ],
 )
@@ -84,12 +93,12 @@ def test_a_misspelt_repository_is_named_with_the_likely_spelling(locked):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda text: text.removesuffix("[end]\n"), ":20: the lock is cut short"),
-        (lambda text: text[:-40], ":20: not valid TOML"),
+        (lambda text: text.removesuffix("[end]\n"), ":21: the lock is cut short"),
+        (lambda text: text[:-40], ":21: not valid TOML"),
         (lambda text: "", "not a lock of kernel-lock"),
         (lambda text: text.replace("lock-version = 1", "lock-version = 2"), "upgrade kernel-lock"),
-        (lambda text: text.replace('"helpers.py"', '"../helpers.py"'), ":19: "),
-        (lambda text: text.replace("git-sha1:", "md5:", 1), ":18: "),
+        (lambda text: text.replace('"helpers.py"', '"../helpers.py"'), ":20: "),
+        (lambda text: text.replace("git-sha1:", "md5:", 1), ":19: "),
         (lambda text: text.replace('commit = "', 'commit = "../'), ":7: "),
         (lambda text: '[{"repo_id": "a/b"}]', "kernel-lock import"),
     ],
@@ -105,7 +114,7 @@ def test_a_broken_lock_is_named_and_left_untouched(locked, spoil, cause):
 
 def test_a_job_hears_of_a_broken_lock_with_its_line(locked):
     locked.lock.write_text(locked.lock.read_text().replace('"helpers.py"', '"/helpers.py"'))
-    assert f"kernel-lock: {locked.lock}:19: " in locked.job(loading(), status=1).err
+    assert f"kernel-lock: {locked.lock}:20: " in locked.job(loading(), status=1).err
 
 
 def test_unknown_keys_are_read_past_but_never_dropped(locked):
@@ -141,3 +150,59 @@ def test_lock_rebuilds_after_a_merge_conflict_and_keeps_agreed_pins(locked, hub)
     assert "merge conflict\nhint: run `kernel-lock lock`" in locked.refused("sync")
     assert f"the merged branches pin {GELU} to" in locked.cli("lock").err
     assert locked.commits() == {RELU: agreed, GELU: newest}
+
+
+def test_a_commit_with_the_files_of_another_never_loads_and_is_rebuilt(locked, hub):
+    moved = hub.repo("kernels-community/relu").branches["v1"]
+    locked.lock.write_text(locked.lock.read_text().replace(locked.pin().commit, moved))
+    assert f":5: {RELU} does not match its checksum" in locked.refused("sync")
+    assert "does not match its checksum" in locked.job(loading(), status=1).err
+    assert not locked.cache.exists()
+    locked.cli("lock")
+    assert locked.load() == "moved"
+
+
+def test_no_merge_gives_a_spec_a_commit_or_files_that_neither_side_had(tmp_path):
+    def pin(name, commit):
+        files = {"__init__.py": Blob.of(f"{name}{commit}".encode(), "git-sha1")}
+        files["shared.py"] = Blob.of(b"", "git-sha1")
+        return Pin(
+            spec=Spec(f"org/{name}", "v1"),
+            repo_type="kernel",
+            commit=hashlib.sha1(f"{name}{commit}".encode()).hexdigest(),
+            trusted_publisher=True,
+            builds={"sdk": Build(name="sdk", files=files)},
+        )
+
+    chance, rebuilt = random.Random(0), 0
+    for _ in range(300):
+        base = {name: 0 for name in "abcd" if chance.random() < 0.6}
+        sides = [{n: chance.choice([base.get(n)] * 3 + [None, 1, 2]) for n in "abcd"} for _ in "12"]
+        locks = [
+            Lock.of(pin(name, commit) for name, commit in side.items() if commit is not None)
+            for side in (sides[0], base, sides[1])
+        ]
+        for number, lock in enumerate(locks):
+            (tmp_path / str(number)).write_text(render_lock(lock))
+        style = chance.choice([[], ["--diff3"]])
+        command = ["git", "merge-file", "-p", *style, "0", "1", "2"]
+        text = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+        real = [each for lock in locks for each in lock.pins.values()]
+        try:
+            assert all(each in real for each in parse_lock(text, "lock").pins.values())
+        except MergeConflictError:
+            rebuilt += 1
+            kept = {(spec, c) for spec, commits in commits_by_spec(text).items() for c in commits}
+            assert kept <= {(each.spec, each.commit) for each in real}
+            ours, theirs = ({(p.spec, p.commit) for p in locks[i].pins.values()} for i in (0, 2))
+            assert ours & theirs <= kept
+    assert rebuilt > 30
+
+
+def test_add_explains_a_pyproject_that_it_cannot_extend(box, hub):
+    publish(hub)
+    box.pyproject.write_text("tool = { ruff = { line-length = 100 } }")
+    assert "written inline" in box.refused("add", RELU)
+    box.pyproject.write_text("tool = { ruff = {}, kernel-lock = { kernels = [] } }")
+    box.cli("add", RELU)
+    assert box.cli("lock").err == "Nothing to change\n"

@@ -1,6 +1,7 @@
 """transformers and diffusers: serving them, and finding out what they ask for."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -237,3 +238,20 @@ if os.environ["RANK"] == "1":
 def test_a_request_that_cannot_be_recorded_fails_with_its_cause(box, hub):
     job = box.spawn("run", "--record", box.python, "-c", loading()).finish(1)
     assert f"cannot record {RELU}" in job.err and "does not exist" in job.err
+
+
+def test_recording_is_no_consent_to_an_untrusted_publisher(box, hub):
+    for spec in ("alice/relu@v2", "bob/relu@v1"):
+        publish(hub, spec)
+    box.declare(extra='overrides = { "alice/relu@v1" = "bob/relu@v1" }')
+    box.cli("lock")
+    job = box.spawn("run", "--record", box.python, "-c", loading("alice/relu@v2")).finish(1)
+    assert "trust_remote_code" in job.err and job.out == ""
+
+
+def test_recording_imports_nothing_from_the_working_directory(box, hub):
+    publish(hub)
+    (box.project / "tomlkit.py").write_text("raise SystemExit('shadowed')")
+    (box.folder / "job.py").write_text(loading())
+    program = Path(box.python).with_name("kernel-lock")
+    assert box.start(program, "run", "--record", box.python, "../job.py").finish().out == "first\n"

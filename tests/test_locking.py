@@ -183,13 +183,13 @@ def test_list_is_a_table(box, hub):
     relu = publish(hub, metadata=depends_on(GELU))
     other = publish(hub, "kernels-community/other@v1", variants=[CUDA])
     box.cli("add", RELU, "kernels-community/other@v1")
-    assert {row["cached"] for row in box.json("list")["kernels"]} == {"no", "no build"}
+    assert {row["cached"] for row in box.json("list")["kernels"]} == {"no", "no-build"}
     box.cli("sync")
     sizes = {row["spec"]: str(row["size"]) for row in box.json("list")["kernels"]}
     assert [line.split() for line in box.cli("list").out.splitlines()] == [
         ["Kernel", "Commit", "Builds", "Size", "Cached", "Needed", "by"],
         [GELU, gelu[:7], "2", sizes[GELU], "B", "yes", RELU],
-        ["kernels-community/other@v1", other[:7], "1", "no", "build", "project"],
+        ["kernels-community/other@v1", other[:7], "1", "no-build", "project"],
         [RELU, relu[:7], "1", sizes[RELU], "B", "yes", "project"],
     ]
 
@@ -223,3 +223,27 @@ def test_the_example_lock_is_real_output(box, hub):
     publish(hub, variants=variants, files={"_relu.so": b"compiled"}, metadata=needs)
     box.cli("add", RELU)
     assert box.lock.read_text() == (ROOT / "kernels.lock.example").read_text(), box.lock
+
+
+def test_a_lock_without_its_declarations_is_extended_only_if_nothing_is_lost(locked, hub):
+    before = {**locked.commits(), GELU: publish(hub, GELU)}
+    locked.pyproject.unlink()
+    locked.cli("add", GELU)
+    assert locked.commits() == before
+    locked.declare(RELU, extra=f'overrides = {{ "{GELU}" = false }}')
+    locked.cli("lock")
+    locked.pyproject.unlink()
+    assert "overrides or signature settings" in locked.refused("add", RELU)
+
+
+def test_add_stays_inside_its_own_repository(locked):
+    inner, before = locked.project / "inner", locked.lock.read_text()
+    (inner / ".git").mkdir(parents=True)
+    locked.cli("add", RELU, cwd=inner)
+    locked.cli("add", RELU, "--lock", "other/", cwd=inner)
+    assert (inner / "kernels.lock").exists() and locked.lock.read_text() == before
+
+
+def test_an_edit_for_a_second_lock_warns_that_the_first_is_stale(locked, hub):
+    publish(hub, GELU)
+    assert f"{locked.lock} shares these" in locked.cli("add", GELU, "--lock", "second.lock").err

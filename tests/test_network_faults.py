@@ -201,3 +201,11 @@ def test_neither_the_token_nor_a_signed_url_is_printed(locked, hub):
     hub.faults.clear()
     hub.fault(faults.cut(after=0), "cdn")
     assert "signature=secret" not in locked.cli("sync", status=2).err
+
+
+@pytest.mark.parametrize(
+    "variables", [{"SSL_CERT_FILE": "/absent.pem"}, {"HTTP_PROXY": "ftp://user:secret@127.0.0.1:1"}]
+)
+def test_a_bad_network_setting_is_named(locked, variables):
+    said = locked.refused("sync", **variables)
+    assert "cannot set up HTTP" in said and "secret" not in said

@@ -221,21 +221,39 @@ def test_a_write_that_fails_half_way_loses_nothing(locked, hub):
 )
 def test_a_file_system_without_flock(locked, hub, flock):
     locked.prelude(flock)
-    hub.latency = 0.1
+    hub.latency = 0.5
     for syncing in [locked.spawn("sync") for _ in range(4)]:
         syncing.finish()
     assert_tidy_and_whole(locked)
+    assert "lambda" in flock or hub.take_counts()["cdn"] == 1
 
 
-def test_a_soft_lock_that_a_killed_process_left_does_not_block(locked, stall):
-    locked.prelude(NO_FLOCK.format("ENOSYS"))
+@pytest.mark.parametrize("reason", ["ENOSYS", "ENOLCK"])
+def test_a_soft_lock_that_a_killed_machine_left_delays_one_run_at_most(locked, stall, reason):
+    locked.prelude(NO_FLOCK.format(reason))
+    locked.prelude("import os, socket; socket.gethostname = lambda: str(os.getpid())")
     locked.limits(STALL_SECONDS=1)
     first = locked.spawn("sync")
     assert stall.reached.wait(60)
     first.kill()
     first.finish(None)
     locked.cli("sync")
+    shutil.rmtree(locked.build())
+    assert "has stalled" not in locked.cli("sync").err
     assert_tidy_and_whole(locked)
+
+
+def test_those_who_wait_share_a_lasting_failure(locked, hub):
+    fault = hub.fault(faults.flipped_byte(), "cdn")
+    stall = faults.Stall()
+    hub.fault(stall, "git", times=1)
+    first = locked.spawn("sync")
+    assert stall.reached.wait(60)
+    second = locked.spawn("sync")
+    assert "waiting for another process" in second.stderr.readline()
+    stall.released.set()
+    assert all("does not match the lock" in each.finish(2).err for each in (first, second))
+    assert fault.hits == 3
 
 
 def test_a_file_system_without_symlinks(locked):

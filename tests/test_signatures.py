@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from localhub import samples
 from tests import environments
 from tests.support import CUDA, HERE, RELU, loading, publish
 
@@ -68,6 +69,17 @@ def test_a_missing_or_bad_signature_is_refused(box, hub, authority, sign, fault)
     publish(hub, **options)
     assert cause in box.refused("update")
     assert not box.lock.exists()
+
+
+def test_a_file_that_changed_after_signing_is_refused(box, hub, sign):
+    files = {**samples.tiny("relu", sign=sign), f"build/{HERE}/helpers.py": b"UNSIGNED = True"}
+    hub.publish(RELU, files)
+    assert f"differs from what was signed: build/{HERE}/helpers.py" in box.refused("update")
+
+
+def test_a_build_that_was_signed_as_another_kernel_gets_a_warning(box, hub, sign):
+    hub.publish(RELU, samples.tiny("gelu", sign=sign))
+    assert "was signed as a build of `gelu`" in box.cli("update").err
 
 
 def test_a_list_of_publishers_with_their_own_signer(box, hub, authority):

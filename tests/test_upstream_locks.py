@@ -95,7 +95,20 @@ def test_our_lock_never_takes_their_name(box, hub):
     assert box.lock.read_text() == "[]" and RELU in imported(box)
 
 
-def test_export_never_writes_over_ours(locked):
+def test_export_writes_over_nothing_but_a_json_lock(locked):
+    (locked.project / "data.json").write_text('[{"prompt": "my data"}]')
+    locked.cli("export", "theirs.json")
     before = locked.files()
-    assert "stays as it is" in locked.refused("export", "kernels.lock")
+    for name in ("kernels.lock", "data.json"):
+        assert "stays as it is" in locked.refused("export", name)
+    locked.cli("export", "theirs.json")
     assert locked.files() == before
+
+
+def test_an_import_does_not_defeat_a_hold(locked, hub):
+    held = locked.pin().commit
+    locked.cli("update")
+    locked.cli("export", "theirs.json")
+    locked.declare(RELU, extra=f'overrides = {{ "{RELU}" = "{REPO}@{held}" }}')
+    assert "follows its override" in locked.cli("import", "theirs.json").err
+    assert locked.commits() == {RELU: held}

@@ -10,7 +10,7 @@ from kernel_lock.cli.progress import fetch_progress
 from kernel_lock.doctor.audit import audit
 from kernel_lock.doctor.environment import examine
 from kernel_lock.findings import Finding, problems
-from kernel_lock.lock.project import nearest_lock, nearest_project
+from kernel_lock.lock.project import find_lock, find_project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.target import Target
 from kernel_lock.resolve.check import check_project
@@ -23,12 +23,12 @@ _COLOURS = {"problem": "red", "note": "yellow", "ok": "green"}
 
 def check(targets: Sequence[str], python: str | None, as_json: bool, lock: str | None) -> None:
     with output.busy("Checking"):
-        findings = check_project(nearest_project(lock), [*map(Target.parse, targets)], python)
+        findings = check_project(find_project(lock), [*map(Target.parse, targets)], python)
     _report(findings, as_json)
 
 
 def verify(repair: bool, source: str | None, as_json: bool, lock: str | None) -> None:
-    pins = read_lock(nearest_lock(lock))
+    pins = read_lock(find_lock(lock))
     with fetch_progress() as progress:
         findings = list(verify_cache(cache_for_command(source, progress), pins, repair=repair))
     _report(findings, as_json)

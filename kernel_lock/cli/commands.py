@@ -28,6 +28,7 @@ def kernel_lock() -> None:
     "--model",
     "models",
     multiple=True,
+    type=click.Path(),
     metavar="ID_OR_PATH",
     help="Add what this model's config.json calls for. Repeatable.",
 )
@@ -109,7 +110,7 @@ def update(**arguments: Any) -> None:
 @options.python
 @options.source
 @click.option("--distributed", is_flag=True, help="Under torchrun: fetch once for the whole job.")
-@click.option("--strict", is_flag=True, help="Fail if a kernel has no build for the machine.")
+@options.strict
 @options.lock
 def sync(**arguments: Any) -> None:
     """Fill the Hugging Face cache with this machine's builds."""
@@ -119,7 +120,13 @@ def sync(**arguments: Any) -> None:
 
 
 @kernel_lock.command(context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND [ARG]...")
+@click.argument(
+    "command",
+    nargs=-1,
+    required=True,
+    type=click.Path(readable=False),
+    metavar="-- COMMAND [ARG]...",
+)
 @click.option("--record", is_flag=True, help="Declare and lock whatever the command asks for.")
 @options.lock
 def run(**arguments: Any) -> None:
@@ -169,8 +176,8 @@ def doctor(**arguments: Any) -> None:
     With a PATH, audit that source tree or unpacked image instead, for references to the
     model-type kernel repositories that the Hub is removing.
     """
-    if arguments["paths"] and (arguments["load"] or arguments["python"] or arguments["lock"]):
-        raise click.UsageError("--load, --python and --lock don't apply to the audit of a PATH.")
+    if arguments["paths"] and (arguments["load"] or arguments["python"]):
+        raise click.UsageError("--load and --python don't apply to the audit of a PATH.")
     from kernel_lock.cli import checking
 
     checking.doctor(**arguments)
@@ -200,11 +207,14 @@ def target(**arguments: Any) -> None:
 
 
 @kernel_lock.command()
-@click.argument("folder", type=click.Path(file_okay=False), metavar="DIR")
+@click.argument(
+    "folder", type=click.Path(file_okay=False), metavar="DIR", callback=options.not_empty
+)
 @options.targets
 @options.all_variants
 @options.python
 @options.source
+@options.strict
 @options.lock
 def bundle(**arguments: Any) -> None:
     """Write the locked files as a static mirror.

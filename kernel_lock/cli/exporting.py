@@ -7,14 +7,14 @@ import click
 from kernel_lock.cli import output
 from kernel_lock.environment.machine import probe
 from kernel_lock.lock.choice import RELEASES
-from kernel_lock.lock.project import nearest_lock
+from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.variant import dotted
 from kernel_lock.resolve.exporting import export_lock, export_warnings, write_export
 
 
 def export(file: str | None, python: str | None, lock: str | None) -> None:
-    pins = read_lock(nearest_lock(lock))
+    pins = read_lock(find_lock(lock))
     release = probe(python, gpu=False).target.kernels or RELEASES[-1]
     text = export_lock(pins, release)
     if file in (None, "-"):

@@ -7,12 +7,12 @@ from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.cli.progress import fetch_progress
 from kernel_lock.lock.model import stored_size
-from kernel_lock.lock.project import nearest_lock, nearest_project
+from kernel_lock.lock.project import find_lock, find_project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Selection
 from kernel_lock.store.bundle import write_bundle
 from kernel_lock.store.layout import cache_root
-from kernel_lock.store.sync import cache_for_command, sync_job
+from kernel_lock.store.sync import sync_job
 from kernel_lock.text import byte_size, count
 
 
@@ -27,7 +27,7 @@ def sync(
 ) -> None:
     with fetch_progress() as progress:
         selection = sync_job(
-            lambda: chosen_builds(read_lock(nearest_lock(lock)), targets, all_variants, python),
+            lambda: chosen_builds(read_lock(find_lock(lock)), targets, all_variants, python),
             source=source,
             distributed=distributed,
             strict=strict,
@@ -44,15 +44,18 @@ def bundle(
     all_variants: bool,
     python: str | None,
     source: str | None,
+    strict: bool,
     lock: str | None,
 ) -> None:
-    project = nearest_project(lock)
+    project = find_project(lock)
     declarations = project.pyproject().declarations
     if declarations and not (targets or all_variants or python):
         targets = [str(target) for target in declarations.targets]
     selection = chosen_builds(read_lock(project.lock_path), targets, all_variants, python)
     with fetch_progress() as progress:
-        cache_for_command(source, progress).ensure_all(selection)
+        # An empty bundle would be found out only on the far side of an air gap.
+        strict = strict or not selection.builds
+        sync_job(lambda: selection, source=source, strict=strict, progress=progress)
     with output.busy("Writing the bundle"):
         written = write_bundle(folder, selection)
     _warn_of_gaps(selection)

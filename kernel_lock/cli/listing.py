@@ -12,7 +12,7 @@ from rich.text import Text
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.lock.model import Lock, Pin, stored_size
-from kernel_lock.lock.project import nearest_lock
+from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Selection, select_all
 from kernel_lock.lock.target import NoTorchError
@@ -20,7 +20,7 @@ from kernel_lock.resolve.outdated import News, outdated_pins
 from kernel_lock.store.cache import Cache
 from kernel_lock.text import byte_size, plain, some
 
-_STYLES = {"yes": "green", "damaged": "red", "no build": "yellow", "partly": "yellow"}
+_STYLES = {"yes": "green", "damaged": "red", "no-build": "yellow", "partly": "yellow"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Row:
 def show(
     outdated: bool, targets: Sequence[str], python: str | None, as_json: bool, lock: str | None
 ) -> None:
-    pins = read_lock(nearest_lock(lock))
+    pins = read_lock(find_lock(lock))
     if outdated:
         _show_outdated(pins, as_json)
         return
@@ -84,7 +84,7 @@ def _row(pin: Pin, selection: Selection) -> Row:
 def _cached(pin: Pin, selection: Selection) -> str:
     states = {Cache().state(pin, build) for build in selection.builds_of(pin.spec)}
     if not states:
-        return "no build" if pin.spec in selection.names else "not needed"
+        return "no-build" if pin.spec in selection.names else "not-needed"
     if "damaged" in states:
         return "damaged"
     return "partly" if len(states) > 1 else "yes" if "cached" in states else "no"
@@ -96,7 +96,7 @@ def _signature(pin: Pin) -> str:
     if not signed:
         return "none"
     if len(signed) < len(builds):
-        return "partly, unverified"
+        return "partly"
     return "verified" if all(build.signer for build in builds) else "unverified"
 
 
@@ -144,7 +144,7 @@ def _print_table(rows: list[dict[str, str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for title in titles:
         justify: Literal["left", "right"] = "right" if title in ("Builds", "Size") else "left"
-        table.add_column(title, justify=justify, overflow="fold")
+        table.add_column(title, justify=justify, overflow="fold", no_wrap=title == "Kernel")
     for row in rows:
         cells = [plain(row.get(title, "")) for title in titles]
         table.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in cells))

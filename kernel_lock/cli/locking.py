@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernel_lock.cli import output
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.project import Project, find_project, nearest_project
+from kernel_lock.lock.project import Project, find_project
 from kernel_lock.resolve.changes import Change
 from kernel_lock.resolve.importing import import_lock
 from kernel_lock.resolve.libraries import Wishes, require_library
@@ -61,11 +61,11 @@ def add(
 
 
 def remove(names: Sequence[str], dry_run: bool, lock: str | None) -> None:
-    _relock(nearest_project(lock), Request(remove=names, dry_run=dry_run))
+    _relock(find_project(lock), Request(remove=names, dry_run=dry_run))
 
 
 def lock(dry_run: bool, lock: str | None) -> None:
-    _relock(nearest_project(lock), Request(dry_run=dry_run))
+    _relock(find_project(lock), Request(dry_run=dry_run))
 
 
 def update(
@@ -78,7 +78,7 @@ def update(
     request = Request(
         update=names, precise=precise, allow_lost_targets=allow_lost_targets, dry_run=dry_run
     )
-    _relock(nearest_project(lock), request)
+    _relock(find_project(lock), request)
 
 
 def import_upstream(file: str | None, lock: str | None) -> None:

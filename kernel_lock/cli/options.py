@@ -1,6 +1,8 @@
 """What several commands share: options, completion, and how a failure ends the process."""
 
+import os
 import signal
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -32,6 +34,34 @@ class Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
 
 
+def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
+    """The project around us comes before KERNEL_LOCK, which is meant for jobs."""
+    inherited = os.environ.get("KERNEL_LOCK")
+    if named or not inherited:
+        return named
+    from kernel_lock.cli import output
+    from kernel_lock.lock.project import NoProjectError, find_lock
+
+    try:
+        here = find_lock(None)
+        with suppress(KernelLockError):
+            if find_lock(inherited).resolve() == here.resolve():
+                return None
+    except NoProjectError:
+        return inherited
+    except KernelLockError:
+        return None  # The command will meet this too, and report it in its own way.
+    if not ctx.resilient_parsing:
+        output.warn(f"using {here}, not KERNEL_LOCK={inherited}; `--lock` chooses")
+    return None
+
+
+def not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value == "":
+        raise click.BadParameter("it is empty. Is a shell variable not set?")
+    return value
+
+
 def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from kernel_lock.lock.project import find_lock
     from kernel_lock.lock.reader import read_lock
@@ -40,13 +70,15 @@ def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[
         specs = read_lock(find_lock(ctx.params.get("lock")), lazy=True).pins
     except KernelLockError:
         return []
-    return [str(spec) for spec in specs if str(spec).startswith(typed)]
+    names = [*map(str, specs), *(str(spec).partition("/")[2] for spec in specs if typed)]
+    return [name for name in names if name.startswith(typed)]
 
 
 lock = click.option(
     "--lock",
     type=click.Path(),
     metavar="PATH",
+    callback=_named_or_inherited,
     help="The lock, or a folder of the project. Default: found from here upwards.",
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -69,6 +101,8 @@ source = click.option(
     "source",
     type=click.Path(),
     metavar="BUNDLE",
+    callback=not_empty,
     help="Fetch from this bundle, a path or a URL, and never from the Hub.",
 )
+strict = click.option("--strict", is_flag=True, help="Fail if a kernel has no build for a machine.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change; write nothing.")

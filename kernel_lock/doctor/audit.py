@@ -34,11 +34,13 @@ def audit(paths: Sequence[str]) -> list[Finding]:
             errors.append(error)
     findings += map(_unreadable, errors)
     # Nothing in a URL tells a kernel from a model, so first learn which names are kernels.
-    for source in sources:
-        kernels.update(calls.kernels_named(source))
-        findings += stored.audit_lock(source, kernels)
-    for source in sources:
-        findings += [*references.audit_text(source, kernels), *calls.audit_calls(source, kernels)]
+    scanned = [(source, calls.find_calls(source)) for source in sources]
+    for source, found in scanned:
+        kernels.update(calls.kernels_named(found))
+        findings += [*stored.audit_lock(source, kernels), *calls.note_if_unparsed(source)]
+    for source, found in scanned:
+        findings += references.audit_text(source, kernels)
+        findings += calls.audit_calls(source, found, kernels)
     verdict = f"nothing in {count(files, 'file')} relies on a model-type kernel repository"
     return with_verdict(sorted(dict.fromkeys(findings), key=_position), "clean", verdict)
 

@@ -1,6 +1,7 @@
 """Legacy calls in Python code."""
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ _DOWNLOADS = ("snapshot_download", "hf_hub_download")
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
     node: ast.Call
     function: str
     repo: str | None
@@ -23,22 +24,17 @@ class _Call:
     """Those that are not a literal `None`. The key `None` stands for `**options`."""
 
 
-def kernels_named(source: Source) -> Iterator[str]:
-    return (call.repo for call in _calls(source) if call.repo and call.function in _LOADS)
+def kernels_named(calls: list[Call]) -> Iterator[str]:
+    return (call.repo for call in calls if call.repo and call.function in _LOADS)
 
 
-def audit_calls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    if source.is_python and any(name in source.text for name in _LOADS) and source.tree is None:
-        message = "calls were not audited: this is not valid Python for our interpreter"
-        yield source.finding(
-            1, "unreadable", message, "run the audit with the job's Python", "note"
-        )
-    for call in _calls(source):
+def audit_calls(source: Source, calls: list[Call], kernels: KnownKernels) -> Iterator[Finding]:
+    for call in calls:
         if None in call.keywords:
             continue
         if call.function in _LOADS:
             yield from _unversioned(source, call)
-        elif call.repo and kernels.includes(call.repo, ast.unparse(call.node)):
+        elif call.repo and kernels.includes(call.repo, source.text_of(call.node)):
             repo_type = call.keywords.get("repo_type", ast.Constant("model"))
             if isinstance(repo_type, ast.Constant) and repo_type.value == "model":
                 yield source.finding(
@@ -49,7 +45,17 @@ def audit_calls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
                 )
 
 
-def _unversioned(source: Source, call: _Call) -> Iterator[Finding]:
+def note_if_unparsed(source: Source) -> Iterator[Finding]:
+    if _may_call(source) and source.tree is None:
+        message = "calls were not audited: this is not valid Python for our interpreter"
+        yield source.finding(1, "unreadable", message, "audit it with the job's Python", "note")
+
+
+def _may_call(source: Source) -> bool:
+    return source.is_python and any(name in source.text for name in (*_LOADS, *_DOWNLOADS))
+
+
+def _unversioned(source: Source, call: Call) -> Iterator[Finding]:
     # Old releases take the revision as the second argument.
     if len(call.node.args) < 2 and not {"version", "revision"} & call.keywords.keys():
         name = call.repo or "org/name"
@@ -61,32 +67,57 @@ def _unversioned(source: Source, call: _Call) -> Iterator[Finding]:
         )
 
 
-def _calls(source: Source) -> Iterator[_Call]:
-    if source.tree is None:
-        return
-    nodes = list(ast.walk(source.tree))
-    imports = dict(_imports(nodes))
-    constants = {
-        ast.unparse(target): node.value
-        for node in nodes
-        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant)
-        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
-    }
+def find_calls(source: Source) -> list[Call]:
+    nodes = list(ast.walk(source.tree)) if _may_call(source) and source.tree else []
+    imports, constants = dict(_imports(nodes)), _constants(nodes)
+    calls = []
     for node in nodes:
-        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Name | ast.Attribute):
+        if not isinstance(node, ast.Call):
             continue
-        head, dot, rest = ast.unparse(node.func).partition(".")
-        origin = f"{imports.get(head, head)}{dot}{rest}"
+        head, *rest = _dotted(node.func)
+        origin = ".".join([imports.get(head, head), *rest])
         function = origin.rpartition(".")[2]
         if function not in (*_LOADS, *_DOWNLOADS):
             continue
-        keywords = {k.arg: k.value for k in node.keywords if ast.unparse(k.value) != "None"}
+        keywords = {
+            k.arg: k.value for k in node.keywords if getattr(k.value, "value", k) is not None
+        }
         first = node.args[0] if node.args else keywords.get("repo_id")
-        value = getattr(first and constants.get(ast.unparse(first), first), "value", None)
+        value = (
+            constants.get(first.id)
+            if isinstance(first, ast.Name)
+            else getattr(first, "value", None)
+        )
         repo = value if isinstance(value, str) and is_repo(value) else None
         # Other libraries have a `get_kernel` too.
         if repo or origin.startswith("kernels."):
-            yield _Call(node, function, repo, keywords)
+            calls.append(Call(node, function, repo, keywords))
+    return calls
+
+
+def _dotted(node: ast.expr) -> list[str]:
+    attributes: list[str] = []
+    while isinstance(node, ast.Attribute):
+        attributes.insert(0, node.attr)
+        node = node.value
+    return [node.id if isinstance(node, ast.Name) else "", *attributes]
+
+
+def _constants(nodes: list[ast.AST]) -> dict[str, object]:
+    """The names that are bound just once in the whole file, so that scope can't matter."""
+    bindings = Counter(
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in nodes
+        if isinstance(node, ast.arg)
+        or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    )
+    return {
+        target.id: node.value.value
+        for node in nodes
+        if isinstance(node, ast.Assign | ast.AnnAssign) and isinstance(node.value, ast.Constant)
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name) and bindings[target.id] == 1
+    }
 
 
 def _imports(nodes: list[ast.AST]) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ from kernel_lock.environment.machine import Machine, probe
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.choice import RELEASES
-from kernel_lock.lock.project import Project, find_lock, nearest_project
+from kernel_lock.lock.project import Project, find_lock, find_project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.variant import dotted
 from kernel_lock.resolve.check import check_declarations, check_libraries
@@ -25,7 +25,7 @@ def examine(
     machine = probe(python)
     findings = [*_packages(machine), *examine_variables()]
     try:
-        project = nearest_project(location)
+        project = find_project(location)
         lock, declarations = read_lock(project.lock_path), project.pyproject().declarations
     except KernelLockError as error:
         return [*findings, *_hook(machine, python, None), finding_of(error, "no-lock")]

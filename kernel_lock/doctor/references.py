@@ -8,6 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from kernel_lock.doctor.sources import Source
 from kernel_lock.findings import Finding
 from kernel_lock.lock.variant import parse_release
+from kernel_lock.text import without_secrets
 
 UPGRADE = "require `kernels>=0.14`; or keep this release and run it under `kernel-lock run`"
 
@@ -21,6 +22,7 @@ _URL = re.compile(
 )
 _DOWNLOAD = re.compile(r"\b(?:hf|huggingface-cli)\s+download\b(?:\\\n|[^\n;&|])*")
 _ARGUMENT = re.compile(rf"(?<=[\s\"']){_REPO}(?!/)")
+_FOLDER_OPTION = re.compile(r"--(?:local|cache)-dir[\s=]+\S+")
 _BUILD_PATH = re.compile(r"\bbuild/(?:\*|torch|tvm-ffi)")
 
 _CLAUSE = r"(?:===?|~=|!=|<=?|>=?)\s*\d[\w.*]*"
@@ -30,7 +32,7 @@ _REQUIREMENT = re.compile(
 )
 # Poetry's and Pipenv's tables, conda's single `=`, and the locks of uv and Poetry.
 _OTHER_PIN = re.compile(
-    rf"""(?:{_NAME}\s*=\s*(?:\{{\s*version\s*=\s*)?["']?|name = "kernels"\nversion = ")"""
+    rf"""(?:{_NAME}(?:=|\s*=\s*(?:\{{\s*version\s*=\s*)?["'])|name = "kernels"\nversion = ")"""
     rf"(?:(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)|[\^~]?(?P<minor>0\.\d+)[\d.*]*)"
 )
 _FIRST_KERNEL_TYPE_MINOR = 14
@@ -61,13 +63,13 @@ def audit_text(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
 def _urls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
     for url in _URL.finditer(source.text):
         if kernels.includes(url["repo"], url["rest"]):
-            host = re.sub(r"(?<=://)[^/@]+@", "***@", url["host"])  # It may hold a token.
             prefix = "api/kernels/" if url["type"] == "api/models/" else "kernels/"
+            new = f"{url['host']}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}"
             yield source.finding(
                 source.line_at(url.start()),
                 "legacy-url",
                 f"this URL names {url['repo']} as a model-type repository",
-                f"replace it with {host}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}",
+                f"replace it with {without_secrets(new)}",
             )
 
 
@@ -75,7 +77,7 @@ def _downloads(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
     for command in _DOWNLOAD.finditer(source.text):
         if re.search(r"--(?:repo-)?type[\s=\"']+(?:kernel|dataset|space)", command[0]):
             continue
-        named = (each["repo"] for each in _ARGUMENT.finditer(command[0]))
+        named = (each["repo"] for each in _ARGUMENT.finditer(_FOLDER_OPTION.sub("", command[0])))
         repos = [repo for repo in named if not repo.startswith(("build/", "."))]
         if repo := next((repo for repo in repos if kernels.includes(repo, command[0])), None):
             yield source.finding(

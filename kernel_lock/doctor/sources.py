@@ -40,6 +40,9 @@ class Source:
         except (SyntaxError, ValueError, RecursionError):
             return None
 
+    def text_of(self, node: ast.expr) -> str:
+        return "\n".join(self.text.split("\n")[node.lineno - 1 : node.end_lineno])
+
     def line_at(self, position: int) -> int:
         return self.text.count("\n", 0, position) + 1
 

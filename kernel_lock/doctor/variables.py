@@ -41,9 +41,13 @@ _VARIABLES = (
 
 def examine_variables() -> Iterator[Finding]:
     try:
-        Settings.from_environment()
+        bundle = Settings.from_environment().bundle
     except KernelLockError as error:
         yield finding_of(error, "bad-setting")
+    else:
+        if bundle and "://" not in bundle and not os.path.isdir(os.path.expanduser(bundle)):
+            message = f"KERNEL_LOCK_FROM={bundle} is no folder, so no file could be fetched"
+            yield Finding(code="setting", message=message, remedy="run `unset KERNEL_LOCK_FROM`")
     for name, applies, effect, severity in _VARIABLES:
         if name in os.environ and applies(os.environ[name].strip().lower()):
             yield Finding(

@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from itertools import dropwhile
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[dtw]?(?:\.exe)?")
 # pip and uv write this when the interpreter's path is too long for `#!`, or has a space.
@@ -13,12 +14,14 @@ _SHELL_TRAMPOLINE = re.compile(r"""'''exec' (.+) "\$0" "\$@\"""")
 
 def python_of(command: Sequence[str]) -> list[str] | None:
     """The interpreter behind a command, with those options that decide whether `.pth` files run."""
-    program = shutil.which(command[0])
+    program = shutil.which(command[0]) if command else None
     if program is None:
         return None
+    if os.path.basename(program) == "env":
+        return python_of(list(dropwhile(lambda word: word == "-S" or "=" in word, command[1:])))
     words = [program, *command[1:]] if _is_python(program) else _interpreter_line(program)
     if words and os.path.basename(words[0]) == "env":
-        words = [word for word in words[1:] if word != "-S" and "=" not in word]
+        return python_of(words)
     if not words or not _is_python(words[0]):
         return None
     return [words[0], *_site_options(words[1:])]

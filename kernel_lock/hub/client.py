@@ -12,7 +12,7 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from kernel_lock import __version__, limits
-from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.failures import (
     RefusedError,
     TransientError,
@@ -22,12 +22,14 @@ from kernel_lock.hub.failures import (
 )
 from kernel_lock.hub.patience import Patience, Pulse
 from kernel_lock.hub.repo import endpoint, is_offline
+from kernel_lock.text import without_secrets
 
 Result = TypeVar("Result")
 Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
 
 # Listings and packs are computed before their first byte is sent.
 _SLOW_START_FACTOR = 3
+_OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one"
 
 
 class Client:
@@ -46,6 +48,15 @@ class Client:
 
     @cached_property
     def _session(self) -> Any:
+        try:
+            return self._new_session()
+        except (OSError, ImportError, ValueError) as error:
+            raise KernelLockError(
+                f"cannot set up HTTP: {without_secrets(str(error))}",
+                "check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR",
+            ) from None
+
+    def _new_session(self) -> Any:
         return self._httpx.Client()
 
     def _headers(self, url: str) -> dict[str, str]:
@@ -116,8 +127,7 @@ class HubClient(Client):
 
     outage_remedy = "check the network, any proxy and HF_ENDPOINT, then try again"
 
-    @cached_property
-    def _session(self) -> Any:
+    def _new_session(self) -> Any:
         if is_offline():
             raise UnavailableError(
                 "this needs the Hub, and HF_HUB_OFFLINE is set",
@@ -128,7 +138,10 @@ class HubClient(Client):
     @cached_property
     def _token(self) -> str | None:
         # Not `build_hf_headers`: for its user agent it makes an API request of its own.
-        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else huggingface_hub.get_token()
+        if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
+            return None
+        with file_errors(f"read the token at {constants.HF_TOKEN_PATH}", _OWN_TOKEN):
+            token = huggingface_hub.get_token()
         if token and not (token.isascii() and token.isprintable()):
             raise KernelLockError(
                 "your Hub token has characters that no token has",
@@ -138,7 +151,7 @@ class HubClient(Client):
 
     def _headers(self, url: str) -> dict[str, str]:
         headers = super()._headers(url)
-        if self._token and public_part(url) == public_part(endpoint()):
+        if self._token and urlsplit(url)[:2] == urlsplit(endpoint())[:2]:
             headers["Authorization"] = f"Bearer {self._token}"
         return headers
 
@@ -153,10 +166,10 @@ class HubClient(Client):
 def public_part(url: str) -> str:
     """Scheme, host and port. The rest of a URL can hold a password or a signature."""
     try:
-        parts = urlsplit(url)
+        parts = urlsplit(without_secrets(url))
     except ValueError:
         return "the address"
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.scheme else url
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.scheme else parts.path
 
 
 def read_document(response: Response, subject: str) -> bytes:

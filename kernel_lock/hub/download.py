@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from kernel_lock.hub.client import Client, Response, refuse_html
 from kernel_lock.hub.failures import RefusedError, TransientError
+from kernel_lock.hub.inbox import WrongBytesError
 from kernel_lock.parallel import parallel_map, read_ahead
 
 _LARGE_ABOVE_BYTES = 64 << 20
@@ -13,6 +14,7 @@ _WARM_UP_SECONDS = 0.5
 # Ranges wait in memory until it is their turn, so these two bound a download's memory.
 _RANGE_BYTES = 8 << 20
 _RANGES_AT_ONCE = 4
+_WRONG_BYTES_ATTEMPTS = 3
 # An attempt that got this far was no failure to count.
 _PROGRESS_BYTES = 256 << 10
 
@@ -105,6 +107,16 @@ class Download:
 
     def _is_html(self) -> bool:
         return self._url.endswith((".html", ".htm"))
+
+
+def until_intact(client: Client, subject: str, receive: Callable[[], None]) -> None:
+    """Bytes can be spoilt on their way, so wrong ones are asked for again."""
+    for attempt in range(1, _WRONG_BYTES_ATTEMPTS):
+        try:
+            return receive()
+        except WrongBytesError:
+            client.recover(subject, TransientError("it arrived damaged"), attempt)
+    return receive()
 
 
 def _range(start: int, end: int) -> dict[str, str]:

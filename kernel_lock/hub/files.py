@@ -8,8 +8,8 @@ from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub import pack
 from kernel_lock.hub.client import Client
-from kernel_lock.hub.download import Download
-from kernel_lock.hub.failures import RefusedError, TransientError
+from kernel_lock.hub.download import Download, until_intact
+from kernel_lock.hub.failures import RefusedError
 from kernel_lock.hub.inbox import Inbox, WrongBytesError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.blob import Blob
@@ -20,7 +20,6 @@ logger = logging.getLogger(__name__)
 _SMALL_FILES_AT_ONCE = 20  # As many connections as the Hub's session keeps alive.
 _LARGE_FILES_AT_ONCE = 4
 _BATCH_ATTEMPTS = 3
-_WRONG_BYTES_ATTEMPTS = 3
 
 
 class FileFetch:
@@ -98,12 +97,8 @@ class FileFetch:
                 return receive(cached_url)
             except (RefusedError, WrongBytesError):
                 self._skip_redirect = False
-        for attempt in range(1, _WRONG_BYTES_ATTEMPTS):
-            try:
-                return receive(self._repo.file_url(self._commit, path))
-            except WrongBytesError:
-                self._client.recover(subject, TransientError("it arrived damaged"), attempt)
-        return receive(self._repo.file_url(self._commit, path))
+        url = self._repo.file_url(self._commit, path)
+        return until_intact(self._client, subject, partial(receive, url))
 
 
 def _batches(blobs: list[Blob]) -> Iterator[list[Blob]]:

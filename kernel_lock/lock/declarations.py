@@ -8,7 +8,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.lock.target import Target
-from kernel_lock.text import closest, suggest
+from kernel_lock.text import closest, closest_repo, suggest
 
 TABLE = "kernel-lock"
 _KEYS = (
@@ -64,7 +64,7 @@ class Declarations:
         """A misspelt override would silently leave its kernel as it was."""
         repos = {spec.repo_key for spec in self.kernels}
         for spec in sorted({*self.overrides, *self.declined}):
-            if spec.repo_key not in repos and (likely := closest(str(spec), self.kernels, 0.95)):
+            if spec.repo_key not in repos and (likely := closest_repo(spec.repo_key, repos)):
                 yield f"the override for {spec} matches no declared kernel; did you mean {likely}?"
 
     def requires_signature(self, publisher: str) -> bool:

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.declarations import TABLE
 from kernel_lock.lock.spec import Spec
 
@@ -46,4 +48,10 @@ def edit_declarations(
 def _with_our_table(text: str) -> Any:
     # Appending text leaves every other table in its place, which tomlkit's own insertion doesn't.
     gap = "" if not text or text.endswith("\n\n") else "\n" if text.endswith("\n") else "\n\n"
-    return tomlkit.parse(f"{text}{gap}[tool.{TABLE}]\n")
+    try:
+        return tomlkit.parse(f"{text}{gap}[tool.{TABLE}]\n")
+    except TOMLKitError:
+        raise KernelLockError(
+            f"cannot add a `[tool.{TABLE}]` table to pyproject.toml, as `tool` is written inline",
+            f"add `{TABLE} = {{ kernels = [] }}` to it, then run this again",
+        ) from None

@@ -1,28 +1,24 @@
-"""What can be kept of a lock with a merge conflict."""
+"""What can be kept of a lock that a merge has mixed up."""
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.spec import Spec
 
-_CONFLICT = re.compile(
-    r"^<{7}.*?\n(?P<ours>.*?)(?:^\|{7}.*?)?^={7}\n(?P<theirs>.*?)^>{7}.*?$\n?", re.M | re.S
-)
-_PIN = re.compile(r'^spec = "([^"\n]+)"\n(?:[^\[\n].*\n)*?commit = "([0-9a-f]{40,64})"$', re.M)
+_COMMON_ANCESTOR = re.compile(r"(?ms)^\|{7}.*?^={7}$")
+_PIN = re.compile(r'(?m)^commit = "([0-9a-f]{40,64})" +# (\S+)$')
 
 
 def commits_by_spec(text: str) -> dict[Spec, set[str]]:
     """The commits to which the two sides pin each spec.
 
-    Only these are taken. Git merges line by line, so outside the markers a kernel's
-    files can be a mix of both sides that never existed.
+    Only these are taken. Git merges line by line, so even outside the markers a kernel's
+    table can be a mix that never existed.
     """
     commits: defaultdict[Spec, set[str]] = defaultdict(set)
-    for side in ("ours", "theirs"):
-        for spec, commit in _PIN.findall(_CONFLICT.sub(rf"\g<{side}>", text)):
-            try:
-                commits[Spec.parse(spec)].add(commit)
-            except KernelLockError:
-                continue
+    for commit, spec in _PIN.findall(_COMMON_ANCESTOR.sub("", text)):
+        with suppress(KernelLockError):
+            commits[Spec.parse(spec)].add(commit)
     return dict(commits)

@@ -13,6 +13,8 @@ LOCK_NAME = "kernels.lock"
 LOCK_NAME_BESIDE_UPSTREAM = "kernel-lock.toml"
 PYPROJECT = "pyproject.toml"
 
+Location = str | os.PathLike[str] | None
+
 
 class NoProjectError(KernelLockError):
     """There is neither a table of ours nor a lock, here or above."""
@@ -41,22 +43,27 @@ class Project:
             )
         return declarations
 
+    def usual_lock_path(self) -> Path | None:
+        """The lock that the declarations name. `--lock` can name another."""
+        pyproject = self.pyproject()
+        return _lock_path(self.folder, pyproject) if pyproject.declarations else None
+
     @property
     def upstream_owns_lock_name(self) -> bool:
         return _upstream_owns_lock_name(self.folder, self.pyproject())
 
 
-def find_project(
-    location: str | os.PathLike[str] | None = None, *, create: bool = False
-) -> Project:
+def find_project(location: Location = None, *, create: bool = False) -> Project:
     """The project of a lock, or the nearest one at or above a folder, by default this one."""
-    with file_errors("find the working directory"):
-        start = Path(os.path.abspath(os.path.expanduser(location or os.curdir)))
+    start = _absolute(location)
     if start.name == PYPROJECT:
         start = start.parent
-    if not start.is_dir():
+    elif not _is_folder(location):
         return _project_of_lock(start)
     folders = [start, *start.parents]
+    if create:  # What is added in one repository must not land in another around it.
+        top = next((each for each in folders if os.path.exists(each / ".git")), folders[-1])
+        folders = folders[: folders.index(top) + 1]
     for folder in folders:
         if project := _project_in(folder):
             return project
@@ -72,25 +79,20 @@ def find_project(
     )
 
 
-def find_lock(location: str | os.PathLike[str] | None) -> Path:
+def find_lock(location: Location) -> Path:
     """Like `find_project`, but a lock that is named needs no `pyproject.toml` to be read."""
-    if location and not os.path.isdir(location) and Path(location).name != PYPROJECT:
-        return Path(os.path.abspath(os.path.expanduser(location)))
-    return find_project(location).lock_path
+    if _is_folder(location) or _absolute(location).name == PYPROJECT:
+        return find_project(location).lock_path
+    return _absolute(location)
 
 
-def nearest_project(location: str | None) -> Project:
-    """For commands: the project that is named, else the one around us, else KERNEL_LOCK's."""
-    try:
-        return find_project(location)
-    except NoProjectError:
-        if location or not os.environ.get("KERNEL_LOCK"):
-            raise
-        return find_project(os.environ["KERNEL_LOCK"])
+def _absolute(location: Location) -> Path:
+    with file_errors("find the working directory"):
+        return Path(os.path.abspath(os.path.expanduser(location or os.curdir)))
 
 
-def nearest_lock(location: str | None) -> Path:
-    return find_lock(location) if location else nearest_project(None).lock_path
+def _is_folder(location: Location) -> bool:
+    return os.path.isdir(_absolute(location)) or os.fspath(location or "").endswith(os.sep)
 
 
 def _project_in(folder: Path) -> Project | None:

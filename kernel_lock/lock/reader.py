@@ -10,24 +10,33 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files import read_text
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
+from kernel_lock.lock.checksum import checksum
 from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, Lock, Pin
 from kernel_lock.lock.spec import Spec, is_commit, is_repo
-from kernel_lock.lock.table import Document, Table
+from kernel_lock.lock.table import Document, RepeatedKeyError, Table
 
 _RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
-_CONFLICT = "<<<<<<<"
+_REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
 _SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 class MergeConflictError(KernelLockError):
-    """The lock holds git's conflict markers."""
+    """The lock holds git's conflict markers, or lines that don't belong together."""
+
+
+def _mixed_up(place: str, symptom: str) -> MergeConflictError:
+    return MergeConflictError(f"{place}: {symptom}, as after a merge or an edit", _REBUILD)
 
 
 def read_lock(path: Path, *, lazy: bool = False) -> Lock:
     """Read a lock. With `lazy`, a kernel's builds are parsed only once they are used."""
     if not path.exists():
+        is_switch = path.name.lower() in ("0", "1", "true", "false", "on", "off")
         raise KernelLockError(
-            f"there is no lock at {path}", "check the path, or run `kernel-lock lock` to write it"
+            f"there is no lock at {path}",
+            "KERNEL_LOCK is a lock's path, not a switch; unset it to turn the hook off"
+            if is_switch
+            else "check the path, or run `kernel-lock lock` to write it",
         )
     return parse_lock(read_text(path, limits.LOCK_BYTES), path, lazy=lazy)
 
@@ -48,16 +57,18 @@ def _refuse_other_formats(document: Document) -> None:
             "this is the JSON lock of the `kernels` package, not one of kernel-lock",
             remedy="run `kernel-lock import` to make a `kernel-lock.toml` from it",
         )
-    if _CONFLICT in document.text and (found := re.search(f"(?m)^{_CONFLICT}", document.text)):
-        line = document.text.count("\n", 0, found.start()) + 1
+    if line := document.conflict_line():
         raise MergeConflictError(
             f"{document.name}:{line}: the lock has a merge conflict",
-            "run `kernel-lock lock` to rebuild it",
+            _REBUILD,
         )
 
 
 def _parse_whole(document: Document) -> Lock:
-    root = document.parse_toml()
+    try:
+        root = document.parse_toml()
+    except RepeatedKeyError as error:
+        raise MergeConflictError(error.cause, _REBUILD) from None
     lock = _lock(document, root, lambda _, kernel: _builds(kernel))
     return replace(lock, unknown_keys=document.unread_keys())
 
@@ -118,7 +129,10 @@ def _lock(
 ) -> Lock:
     version = root.get("lock-version", int)
     if version is None or version < 1:
-        document.fail("this is not a lock of kernel-lock: it has no valid `lock-version`")
+        document.fail(
+            "this is not a lock of kernel-lock: it has no valid `lock-version`",
+            remedy="check the path; if it was a lock, restore it from version control",
+        )
     if version > LOCK_VERSION:
         root.fail(
             "lock-version",
@@ -136,7 +150,7 @@ def _lock(
             document.fail(f"the lock has more than the limit of {index:,} kernels")
         pin = _pin(kernel, builds(index, kernel))
         if pins.setdefault(pin.spec, pin) is not pin:
-            kernel.fail("spec", f"locks {pin.spec} a second time")
+            raise _mixed_up(kernel.place("spec"), f"{pin.spec} is locked twice")
     return Lock.of(pins.values(), root.specs("declined"))
 
 
@@ -165,20 +179,27 @@ def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:
 
 def _builds(kernel: Table) -> dict[str, Build]:
     variants = kernel.table("variants")
-    files: dict[str, dict[str, Blob]] = {name: {} for name in variants.values}
-    total = 0
-    for group in kernel.tables("files"):
-        names, shared = group.strings("variants"), _files(group)
-        total += len(names) * len(shared)
-        if total > limits.FILES_PER_KERNEL:
-            kernel.fail("files", f"has more than the limit of {limits.FILES_PER_KERNEL:,} files")
+    facts = {name: variants.table(name) for name in variants.values}
+    for table in facts.values():
+        table.get("metadata", str)
+    groups = [(group, group.strings("variants"), _files(group)) for group in kernel.tables("files")]
+    _pin(kernel, {})  # A bad value is named as such, not by the checksum that it spoils.
+    if kernel.get("checksum", str) != checksum(kernel.values):
+        raise _mixed_up(
+            kernel.place("spec"), f"{kernel.values['spec']} does not match its checksum"
+        )
+    if sum(len(names) * len(shared) for _, names, shared in groups) > limits.FILES_PER_KERNEL:
+        kernel.fail("files", f"has more than the limit of {limits.FILES_PER_KERNEL:,} files")
+
+    files: dict[str, dict[str, Blob]] = {name: {} for name in facts}
+    for group, names, shared in groups:
         for name in names:
             if name not in files:
                 group.fail("variants", f"names `{name}`, which is not a variant", near=name)
             if twice := files[name].keys() & shared.keys():
                 group.fail("paths", f"lists `{min(twice)}` twice for {name}", near=min(twice))
             files[name].update(shared)
-    return {name: _build(variants, name, files[name]) for name in sorted(files)}
+    return {name: _build(name, facts[name], files[name]) for name in sorted(files)}
 
 
 def _files(group: Table) -> dict[str, Blob]:
@@ -193,12 +214,11 @@ def _files(group: Table) -> dict[str, Blob]:
     return files
 
 
-def _build(variants: Table, name: str, files: dict[str, Blob]) -> Build:
+def _build(name: str, facts: Table, files: dict[str, Blob]) -> Build:
     if "/" in name or not is_safe_path(name):
-        variants.fail(name, "is not a folder's name", near=name)
+        facts.fail("", "is not a folder's name", near=name)
     if not files:
-        variants.fail(name, "has no files", near=name)
-    facts = variants.table(name)
+        facts.fail("", "has no files", near=name)
     metadata = facts.get("metadata", str)
     if (METADATA in files) != bool(metadata and _SHA256.fullmatch(metadata)):
         facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)

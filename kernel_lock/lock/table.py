@@ -21,6 +21,13 @@ _TYPE_NAMES = {
 }
 
 
+_CONFLICT = "<<<<<<< "
+
+
+class RepeatedKeyError(KernelLockError):
+    """TOML that defines something twice."""
+
+
 class Document:
     """Where tables came from, and what to tell the user when one is wrong."""
 
@@ -37,15 +44,27 @@ class Document:
             found = re.fullmatch(r"(.*) \(at (?:line (\d+), column \d+|end of \w+)\)", str(error))
             reason = found[1] if found else str(error)
             line = int(found[2]) if found and found[2] else self.text.count("\n") + 1
-            self.fail(f"not valid TOML ({reason})", line=line)
+        if conflict := self.conflict_line():
+            self.fail(
+                "a merge conflict", line=conflict, remedy="resolve it, then run `kernel-lock lock`"
+            )
+        is_repeat = reason.startswith(("Cannot overwrite", "Cannot declare"))
+        kind = RepeatedKeyError if is_repeat else KernelLockError
+        raise kind(f"{self.place(line)}: not valid TOML ({reason})", self.remedy)
+
+    def conflict_line(self) -> int | None:
+        line = self.line_of(f"\n{_CONFLICT}")
+        return 1 if self.text.startswith(_CONFLICT) else line and line + 1
 
     def line_of(self, fragment: str) -> int | None:
         position = self.text.find(fragment)
         return self.text.count("\n", 0, position) + 1 if fragment and position >= 0 else None
 
+    def place(self, line: int | None) -> str:
+        return f"{self.name}:{line}" if line else str(self.name)
+
     def fail(self, problem: str, *, line: int | None = None, remedy: str | None = None) -> NoReturn:
-        place = f"{self.name}:{line}" if line else self.name
-        raise KernelLockError(f"{place}: {problem}", remedy or self.remedy) from None
+        raise KernelLockError(f"{self.place(line)}: {problem}", remedy or self.remedy) from None
 
     def unread_keys(self) -> tuple[str, ...]:
         return tuple(table.name(key) for table in self.tables for key in table.unread_keys())
@@ -62,7 +81,11 @@ class Table:
         document.tables.append(self)
 
     def name(self, key: str) -> str:
-        return f"{self._path}.{key}" if self._path else key
+        return ".".join(filter(None, (self._path, key)))
+
+    def place(self, key: str) -> str:
+        """`file:line` of a string's key."""
+        return self._document.place(self._document.line_of(f'{key} = "{self.values.get(key)}"'))
 
     def unread_keys(self) -> list[str]:
         return [key for key in self.values if key not in self._read]

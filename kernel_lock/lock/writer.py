@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from kernel_lock.lock.checksum import checksum
 from kernel_lock.lock.model import LOCK_VERSION, Build, Lock, Pin
 
 _HEADER = "# Written by kernel-lock. Commit this file, and change it with `kernel-lock update`."
@@ -19,28 +20,38 @@ def render_lock(lock: Lock) -> str:
 
 
 def _pin_lines(pin: Pin) -> Iterator[str]:
+    head = {
+        "spec": str(pin.spec),
+        "repo-type": pin.repo_type,
+        "commit": pin.commit,
+        "trusted-publisher": pin.trusted_publisher,
+        "source": pin.source,
+        "override": pin.override and str(pin.override),
+        "required-by": [*map(str, pin.required_by)],
+    }
+    variants = {name: _facts(pin.builds[name]) for name in sorted(pin.builds)}
+    groups = [
+        (names, {path: str(blob) for path, blob in files.items()})
+        for names, files in pin.file_groups().items()
+    ]
+    tables = [{"variants": names, "paths": paths} for names, paths in groups]
+    head["checksum"] = checksum({**head, "variants": variants, "files": tables})
+
     yield "\n[[kernel]]"
-    yield from _pairs(
-        {
-            "spec": str(pin.spec),
-            "repo-type": pin.repo_type,
-            "commit": pin.commit,
-            "trusted-publisher": pin.trusted_publisher,
-            "source": pin.source,
-            "override": pin.override and str(pin.override),
-            "required-by": [*map(str, pin.required_by)],
-        }
+    # A merge can part a commit from the spec above it, but not from its own line.
+    yield from (
+        f"{line}  # {pin.spec}" if line.startswith("commit") else line for line in _pairs(head)
     )
     yield "\n[kernel.variants]"
-    for name in sorted(pin.builds):
+    for name, facts in variants.items():
         key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-        facts = ", ".join(_pairs(_facts(pin.builds[name])))
-        yield f"{key} = {{ {facts} }}" if facts else f"{key} = {{}}"
-    for names, files in pin.file_groups().items():
+        pairs = ", ".join(_pairs(facts))
+        yield f"{key} = {{ {pairs} }}" if pairs else f"{key} = {{}}"
+    for names, paths in groups:
         yield "\n[[kernel.files]]\nvariants = ["
         yield from (f"    {_value(name)}," for name in names)
         yield "]\n[kernel.files.paths]"
-        yield from (f'{_value(path)} = "{blob}"' for path, blob in files.items())
+        yield from (f'{_value(path)} = "{blob}"' for path, blob in paths.items())
 
 
 def _facts(build: Build) -> dict[str, object]:

@@ -11,6 +11,7 @@ from kernel_lock.lock.project import Project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Gap, select
 from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.staleness import differences
 from kernel_lock.lock.target import Target
 from kernel_lock.parallel import parallel_map
 from kernel_lock.resolve.libraries import LIBRARIES, BrokenLibraryError, Library, find_library
@@ -36,34 +37,13 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
     return with_verdict(findings, "up-to-date", message)
 
 
-def check_declarations(declarations: Declarations, lock: Lock) -> Iterator[Finding]:
-    for code, message in _differences(declarations, lock):
-        yield Finding(code=code, message=message, remedy="run `kernel-lock lock`")
-
-
-def _differences(declarations: Declarations, lock: Lock) -> Iterator[tuple[str, str]]:
-    roots = declarations.roots
-    needed = list(roots)
-    for spec in needed:  # Grows as dependencies turn up.
-        pin = lock.pins.get(spec)
-        if pin is None:
-            yield (
-                "not-locked",
-                f"{spec} is {'declared' if spec in roots else 'needed'} but not locked",
-            )
-            continue
-        needed += [each for each in pin.depends if each not in {*needed, *declarations.declined}]
-        if pin.override != declarations.overrides.get(spec):
-            yield "stale-lock", f"the override of {spec} has changed since it was locked"
-        if bool(pin.required_by) == (spec in roots):
-            yield "stale-lock", f"{spec} is {'now' if spec in roots else 'no longer'} declared"
-        if unverified := unverified_builds(declarations, pin):
-            names = some(build.name for build in unverified)
-            yield "unverified-signature", f"{spec} needs a verified signature for {names}"
-    for spec in sorted(lock.pins.keys() - {*needed, *declarations.declined}):
-        yield "not-declared", f"{spec} is locked but not declared"
-    for spec in sorted(lock.declined ^ declarations.declined):
-        yield "stale-lock", f"{spec} is {'no longer' if spec in lock.declined else 'now'} declined"
+def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
+    found = list(differences(declarations, lock))
+    for spec, pin in lock.pins.items():
+        if names := some(build.name for build in unverified_builds(declarations, pin)):
+            found.append(("unverified-signature", f"{spec} needs a verified signature for {names}"))
+    remedy = "run `kernel-lock lock`"
+    return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
 
 
 def gap_finding(gap: Gap) -> Finding:

@@ -9,8 +9,11 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.files import read_text, replacing
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.reader import is_upstream_format
-from kernel_lock.lock.upstream import second_generation_entry, third_generation_entry
+from kernel_lock.lock.upstream import (
+    parse_upstream_lock,
+    second_generation_entry,
+    third_generation_entry,
+)
 from kernel_lock.lock.variant import Release, dotted
 
 
@@ -24,15 +27,14 @@ def export_lock(lock: Lock, release: Release) -> str:
 
 def write_export(path: Path, text: str) -> None:
     """Replaces only a JSON lock, so never one of ours."""
-    if (
-        path.exists()
-        and (old := read_text(path, limits.LOCK_BYTES))
-        and not is_upstream_format(old)
-    ):
-        raise KernelLockError(
-            f"{path} is not a JSON lock of the `kernels` package, so it stays as it is",
-            "export to another file",
-        )
+    if path.exists() and (old := read_text(path, limits.LOCK_BYTES)):
+        try:
+            parse_upstream_lock(old, path)
+        except KernelLockError:
+            raise KernelLockError(
+                f"{path} is not a JSON lock of the `kernels` package, so it stays as it is",
+                "export to another file",
+            ) from None
     with file_errors(f"write {path}"), replacing(path) as file:
         file.write(text.encode())
 

@@ -40,16 +40,21 @@ def import_lock(project: Project, path: Path | None) -> Outcome:
     entries = parse_upstream_lock(read_text(path, limits.LOCK_BYTES), path) if path else []
     imported = {_spec_of(entry, declared): entry for entry in reversed(entries)}  # The first wins.
     unlocked = [spec for spec in declared.values() if spec not in imported]
+    ours = project.pyproject().declarations
+    overridden = sorted(imported.keys() & (ours.overrides.keys() if ours else ()))
     outcome = relock(
         project,
         Request(
             add=[str(spec) for spec in sorted({*imported, *unlocked})],
             only_if_no_dependency={spec for spec in imported if spec not in declared.values()},
-            commits={spec: entry.commit for spec, entry in imported.items()},
+            commits={
+                spec: entry.commit for spec, entry in imported.items() if spec not in overridden
+            },
             accept=partial(_check_hashes, imported),
             create=True,
         ),
     )
+    outcome.warnings += [f"{spec} follows its override, not the import" for spec in overridden]
     if path:
         outcome.warnings += [
             f"{path.name} does not lock {spec}, so it is pinned anew" for spec in unlocked

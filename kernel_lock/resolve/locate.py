@@ -13,11 +13,10 @@ from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.spec import Spec, is_commit, major_version
 from kernel_lock.lock.table import Document
 from kernel_lock.parallel import once_per_argument
-from kernel_lock.text import closest, command, some
+from kernel_lock.text import closest, closest_repo, command, some
 
 _STATUS_FILE = "kernel-status.toml"
 _MAIN_PUBLISHER = "kernels-community"
-_TYPO = 0.85
 
 
 class Locator:
@@ -92,11 +91,9 @@ class Locator:
     def _with_likely_spelling(self, name: str, error: NotFoundError) -> NotFoundError:
         publisher, _, kernel = name.partition("/")
         names = {spec.repo for spec in self._familiar}
-        if closest(publisher, [_MAIN_PUBLISHER], _TYPO):
+        if closest(publisher, [_MAIN_PUBLISHER], 0.85):
             names.add(f"{_MAIN_PUBLISHER}/{kernel}")
-        # Without the publisher, which most names share, so that it can't make all alike.
-        others = {each for each in names if closest(kernel, [each.partition("/")[2]])} - {name}
-        likely = closest(name, others, _TYPO)
+        likely = closest_repo(name, names)
         remedy = f"did you mean `{likely}`? If not, {error.remedy}" if likely else error.remedy
         return NotFoundError(error.cause, remedy)
 

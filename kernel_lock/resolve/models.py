@@ -26,6 +26,11 @@ def read_config(model: str) -> dict[str, Any]:
     path = Path(model).expanduser()
     if os.path.exists(path) or model.startswith((".", "/", "~")) or model.endswith(".json"):
         text = read_text(path / _CONFIG if path.is_dir() else path)
+    elif "/" not in model:
+        raise KernelLockError(
+            f"`{model}` is neither a path here nor a model's id",
+            "name its folder, or its id with the publisher, as in `Qwen/Qwen3-0.6B-FP8`",
+        )
     else:
         repo, revision = parse_name(model)
         api = Api(HubClient(Patience.for_command()))

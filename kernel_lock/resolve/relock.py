@@ -82,7 +82,7 @@ class _Relock:
         declared = project.pyproject().declarations if request.create else project.declarations()
         previous, commits = self._previous_lock()
         old = previous or Lock()
-        declarations = declared or Declarations(kernels=_roots_of(old))
+        declarations = declared or _declarations_of(old, project)
         removed = specs_to_remove(request.remove, declarations, old)
         declarations = declarations.without(removed)
         moving = self._moving(declarations, old)
@@ -112,6 +112,8 @@ class _Relock:
         try:
             return read_lock(path) if path.exists() else None, {}
         except MergeConflictError:
+            if self._request.update is not None:
+                raise
             sides = commits_by_spec(read_text(path, limits.LOCK_BYTES))
         self._outcome.warnings += [
             f"the merged branches pin {spec} to {' and '.join(sorted(c[:7] for c in commits))}, "
@@ -119,8 +121,6 @@ class _Relock:
             for spec, commits in sorted(sides.items())
             if len(commits) > 1
         ]
-        if self._request.update is not None:
-            raise MergeConflictError(f"{path} has a merge conflict", "run `kernel-lock lock` first")
         return None, {spec: commits.pop() for spec, commits in sides.items() if len(commits) == 1}
 
     def _moving(self, declarations: Declarations, old: Lock) -> set[Spec]:
@@ -206,6 +206,10 @@ class _Relock:
             )
             if after != before:
                 texts[project.pyproject_path] = after
+                if (usual := project.usual_lock_path()) not in (None, project.lock_path):
+                    self._outcome.warnings.append(
+                        f"{usual} shares these declarations, and is now stale"
+                    )
         self._outcome.files = list(texts)
         if not self._request.dry_run:
             self._files.commit(texts)
@@ -216,9 +220,16 @@ def _spec_to_add(text: str, locator: Locator) -> Spec:
     return Spec(repo, ref) if ref else locator.newest_version(repo)
 
 
-def _roots_of(lock: Lock) -> tuple[Spec, ...]:
-    """A lock that came without its declarations still says what they were."""
-    return tuple(spec for spec, pin in lock.pins.items() if not pin.required_by)
+def _declarations_of(lock: Lock, project: Project) -> Declarations:
+    """A lock that came without its declarations still says what they were, if they were plain."""
+    pins = lock.pins.values()
+    signers = (build.signer for pin in pins for build in pin.builds.values())
+    if lock.declined or any(pin.override for pin in pins) or any(signers):
+        raise KernelLockError(
+            f"{project.lock_path} came from overrides or signature settings that are not here",
+            "change it in its own project, beside its pyproject.toml",
+        )
+    return Declarations(kernels=tuple(pin.spec for pin in pins if not pin.required_by))
 
 
 def _refuse_upstreams_name(project: Project) -> None:

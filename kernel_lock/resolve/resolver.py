@@ -102,7 +102,8 @@ class Resolver:
         return self._signatures.apply(pin)
 
     def _commit(self, spec: Spec, wanted: Spec, old: Pin | None) -> Commit:
-        if spec in self._commits:
+        # What an override holds stays held, whatever an import or a merge brings.
+        if spec in self._commits and not wanted.looks_like_commit:
             commit = self._given_commit(wanted, self._commits[spec])
         else:
             try:

@@ -4,24 +4,35 @@ The signature covers `metadata.json`, whose digest covers every other file. The 
 hash of that metadata, and the cache checks files against its digest.
 """
 
+import base64
+import hashlib
 import json
+import logging
 import threading
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
+from kernel_lock.hub.files import FileFetch
+from kernel_lock.hub.inbox import Inbox
 from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.declarations import Declarations, Signer
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
 from kernel_lock.resolve.listing import fetch_documents
+from kernel_lock.settings import Settings
 from kernel_lock.text import some
 
 if TYPE_CHECKING:
     from sigstore.verify import Verifier
 
+logger = logging.getLogger(__name__)
+
+_DIGEST_ALGORITHMS = ("sha256", "sha512")
 # The workflows that `kernels` itself accepts.
 _DEFAULT_SIGNERS = tuple(
     Signer(
@@ -53,6 +64,28 @@ def unverified_builds(declarations: Declarations, pin: Pin) -> list[Build]:
     return [build for build in pin.builds.values() if identities and build.signer not in identities]
 
 
+class _Digests(Inbox):
+    """Keeps of each file only its hashes, as a digest spells them."""
+
+    def __init__(self, files: Mapping[str, Blob]) -> None:
+        super().__init__(files)
+        self.found: dict[Blob, dict[str, str]] = {}
+
+    def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
+        hashers = [hashlib.new(name) for name in _DIGEST_ALGORITHMS]
+        for chunk in chunks:
+            for hasher in hashers:
+                hasher.update(chunk)
+        self.found[blob] = {each.name: base64.b64encode(each.digest()).decode() for each in hashers}
+
+
+def _warn_of_another_name(subject: str, pin: Pin, signed_name: str) -> None:
+    """A signature names no repository, so one kernel's signed build could be put in another's."""
+    names = {repo.partition("/")[2].lower().replace("_", "-") for repo in (pin.repo, pin.spec.repo)}
+    if signed_name not in names:
+        logger.warning("%s was signed as a build of `%s`", subject, signed_name)
+
+
 class SignatureCheck:
     def __init__(self, api: Api, declarations: Declarations, project_folder: Path) -> None:
         self._api = api
@@ -72,14 +105,42 @@ class SignatureCheck:
             )
         files = {b.repo_path(path): b.files[path] for b in builds for path in (METADATA, SIGNATURE)}
         contents = fetch_documents(self._api, Commit(Repo.of(pin), pin.commit), files)
-        signed = {}
+        signed, digests = {}, {}
         for build in builds:
             subject = f"{pin.spec} at {pin.short_commit} ({build.name})"
             metadata, bundle = (contents[build.files[path]] for path in (METADATA, SIGNATURE))
             with self._mutex:
                 signer = self._verify(subject, metadata, bundle, signers)
             signed[build.name] = replace(build, signer=signer.identity)
+            facts = json.loads(metadata)
+            digests[build.name] = facts["digest"]
+            _warn_of_another_name(subject, pin, str(facts.get("name")))
+        self._check_contents(pin, digests)
         return replace(pin, builds={**pin.builds, **signed})
+
+    def _check_contents(self, pin: Pin, digests: Mapping[str, Mapping[str, Any]]) -> None:
+        """A listing gives a plain file no hash that a digest has, so it must be read."""
+        expected = [
+            (
+                pin.builds[name].repo_path(path),
+                blob,
+                digest["algorithm"].lower(),
+                digest["files"][path],
+            )
+            for name, digest in digests.items()
+            for path, blob in pin.builds[name].files.items()
+            if path in digest["files"] and blob.algorithm != digest["algorithm"].lower()
+        ]
+        inbox = _Digests({path: blob for path, blob, _, _ in expected})
+        fetch = FileFetch(self._api.client, Repo.of(pin), pin.commit, inbox)
+        fetch.run(batch=Settings.from_environment().batch)
+        if wrong := [
+            path for path, blob, kind, text in expected if inbox.found[blob][kind] != text
+        ]:
+            raise KernelLockError(
+                f"{pin.spec} at {pin.short_commit} differs from what was signed: {some(wrong)}",
+                _REMEDY,
+            )
 
     def _verify(
         self, subject: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]
@@ -90,7 +151,7 @@ class SignatureCheck:
         from sigstore.verify import policy
 
         digest = json.loads(metadata).get("digest") or {}
-        if str(digest.get("algorithm")).lower() not in ("sha256", "sha512"):
+        if str(digest.get("algorithm")).lower() not in _DIGEST_ALGORITHMS:
             raise KernelLockError(
                 f"the signature of {subject} covers no files: it has no digest", _REMEDY
             )

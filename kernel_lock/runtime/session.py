@@ -93,9 +93,10 @@ class Session:
     def _unlocked(self, spec: Spec) -> KernelLockError:
         others = [pin.spec for pin in self._lock.pins_of(spec.repo)]
         instead = f", which has {some(others)}" if others else ""
-        return KernelLockError(
-            f"{spec} is not in {self._lock_path}{instead}", f"run `{command('add', spec)}`"
-        )
+        remedy = f"run `{command('add', spec)}`"
+        if spec.ref.isdigit() and not spec.looks_like_commit:
+            remedy = f"pass `version={spec.ref}` as a number, not as a string"
+        return KernelLockError(f"{spec} is not in {self._lock_path}{instead}", remedy)
 
     @refusals()
     def covers(self, repo: str, revision: str | None, version: int | str | None) -> bool:
@@ -120,9 +121,7 @@ class Session:
             # step refuse it, and name the whole spec.
             return None if reaches_hub else True
         # Naming a fork is consent, but not for other refs that the Hub may yet serve.
-        return all(
-            pin.trusted_publisher or (pin.is_fork and not settings.allow_unlocked) for pin in pins
-        )
+        return all(pin.trusted_publisher or (pin.is_fork and not reaches_hub) for pin in pins)
 
     @refusals()
     def metadata(self, pin: Pin, build: Build, kernels_version: str) -> Path:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.files import private_folder
+from kernel_lock.hub.inbox import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.lock.selection import Selection
@@ -38,6 +39,8 @@ class Cache:
         self._source = source
         self._size_only = size_only
         self._progress = progress or Progress()
+        self.pulse: Callable[[], None] = lambda: None
+        """Called often while work on the cache moves, be it another process's."""
 
     def layout(self, pin: Pin) -> Layout:
         return Layout(cache_root(), pin)
@@ -94,7 +97,7 @@ class Cache:
             return []
         survey = Survey.take(layout.build(build), build)
         with file_errors(f"read {survey.folder}"):
-            damage = (inspector or Inspector()).damage(survey)
+            damage = (inspector or Inspector(self.pulse)).damage(survey)
         if damage:
             drop_receipt(layout, survey)
         return damage
@@ -111,7 +114,11 @@ class Cache:
         return survey.looks_whole if self._size_only else has_receipt(layout, survey)
 
     def _repair(self, pin: Pin, builds: Sequence[Build], turn: Turn) -> Repair:
-        return Repair(self.layout(pin), pin, builds, self._source, self._progress, turn.pulse)
+        def pulse() -> None:
+            turn.pulse()
+            self.pulse()
+
+        return Repair(self.layout(pin), pin, builds, self._source, self._progress, pulse)
 
     def _in_turn(self, pin: Pin, done: Callable[[], bool], work: Callable[[Turn], None]) -> None:
         """Have one process do the work while the others wait, and share its outage if it fails."""
@@ -119,20 +126,20 @@ class Cache:
             return
         layout = self.layout(pin)
         turn = Turn(_folder_for_turns(layout), "kernel-lock", str(pin.spec))
-        source = self._source.name if self._source else None
+        attempt = f"{pin.commit} from {self._source and self._source.name}"
         while not turn.try_take():
-            outage = turn.wait().split("\n")
+            outage = turn.wait(self.pulse).split("\n")
             if done():
                 return
             # Else each rank in turn would sit through the same retries.
-            if len(outage) == 3 and outage[0] == source:
+            if len(outage) == 3 and outage[0] == attempt:
                 raise UnavailableError(*outage[1:])
         try:
             with file_errors(f"read the cache at {layout.root}"):
                 if not done():
                     work(turn)
-        except UnavailableError as error:
-            turn.leave_note(f"{source}\n{error.cause}\n{error.remedy}")
+        except (UnavailableError, WrongBytesError) as error:
+            turn.leave_note(f"{attempt}\n{error.cause}\n{error.remedy}")
             raise
         finally:
             turn.release()

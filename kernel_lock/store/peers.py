@@ -6,6 +6,8 @@ import shutil
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import reduce
+from operator import or_
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.files import read_chunks, split_stream, unique_name
@@ -23,6 +25,8 @@ from kernel_lock.store.writing import writing
 from kernel_lock.text import some
 
 BuildKey = tuple[Spec, str]
+Mask = int
+"""A bit for each blob of a build. Every rank gets every rank's, so they must be small."""
 Broadcast = Callable[[bytearray, int], None]
 
 _FRAME_BYTES = 8 << 20
@@ -42,6 +46,7 @@ def sync_across_ranks(prepare: Callable[[], tuple[Cache, Selection]]) -> Selecti
         fingerprints, needs, job_names = zip(*ranks.step(introduce), strict=True)
         _refuse_different_pins(fingerprints)
         cache, selection = prepared[0]
+        cache.pulse = ranks.pulse
         keepers = _keepers(ranks, job_names[0])
         needs_of: defaultdict[int, set[BuildKey]] = defaultdict(set)
         for rank, keeper in enumerate(keepers):
@@ -144,35 +149,38 @@ class _Exchange:
             if not self._cache.damage(pin, build)
         }
 
-    def _lacking_blobs(self, keys: set[BuildKey]) -> dict[BuildKey, set[Blob]]:
-        inspector, wants = Inspector(), {}
+    def _lacking_blobs(self, keys: set[BuildKey]) -> dict[BuildKey, Mask]:
+        inspector, wants = Inspector(self._ranks.pulse), {}
         for pin, builds in self._selection(keys):
             layout, asked = self._cache.layout(pin), set[Blob]()
             for build in builds:
-                blobs = set(build.files.values()) - asked
-                wants[pin.spec, build.name] = {
-                    b for b in blobs if not inspector.holds(layout.blob(b), b)
-                }
-                asked |= blobs
+                blobs = self._blobs((pin.spec, build.name))
+                wants[pin.spec, build.name] = sum(
+                    1 << index
+                    for index, blob in enumerate(blobs)
+                    if blob not in asked and not inspector.holds(layout.blob(blob), blob)
+                )
+                asked.update(blobs)
         return wants
 
+    def _blobs(self, key: BuildKey, mask: Mask = -1) -> list[Blob]:
+        blobs = sorted(set(self._lock.pins[key[0]].builds[key[1]].files.values()))
+        return [blob for index, blob in enumerate(blobs) if mask >> index & 1]
+
     def _transfer(
-        self,
-        holders: dict[BuildKey, int],
-        wants: list[dict[BuildKey, set[Blob]]],
-        broadcast: Broadcast,
+        self, holders: dict[BuildKey, int], wants: list[dict[BuildKey, Mask]], broadcast: Broadcast
     ) -> KernelLockError | None:
         """A failure is returned, not raised: a rank that left early would block the others."""
         if self._ranks.rank not in self._needs:
             return None
         failure = None
         for key, holder in holders.items():
-            blobs = sorted(set[Blob]().union(*(each.get(key, ()) for each in wants)))
+            blobs = self._blobs(key, reduce(or_, (each.get(key, 0) for each in wants)))
             size = sum(blob.size for blob in blobs)
             content = self._content(key, blobs) if holder == self._ranks.rank else ()
             frames = _broadcast_frames(content, size, holder, broadcast)
             try:
-                if wanted := wants[self._ranks.rank].get(key):
+                if wanted := set(self._blobs(key, wants[self._ranks.rank].get(key, 0))):
                     contents = split_stream(frames, [blob.size for blob in blobs])
                     self._keep(key, wanted, zip(blobs, contents, strict=True), holder)
             except KernelLockError as error:

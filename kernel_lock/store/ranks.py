@@ -1,13 +1,15 @@
 """The ranks of a `torch.distributed` job, taking steps together so that none is left waiting."""
 
 import os
+import resource
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
@@ -18,12 +20,26 @@ Result = TypeVar("Result")
 _ROLL_CALL_SECONDS = 0.5
 
 
+class _Answer(NamedTuple):
+    """What a rank says at a roll call."""
+
+    host: str
+    is_done: bool
+    error: KernelLockError | None
+    is_stuck: bool
+
+
 class Ranks:
     def __init__(self, distributed: Any, group: Any) -> None:
         self._distributed = distributed
         self._group = group
+        self._last_progress = 0.0
         self.rank: int = distributed.get_rank()
         self.size: int = distributed.get_world_size()
+
+    def pulse(self) -> None:
+        """Told that this rank's work is moving."""
+        self._last_progress = time.monotonic()
 
     def step(self, work: Callable[[], Result]) -> list[Result]:
         """Run `work` on every rank and return all results, or raise the first failure on all.
@@ -41,20 +57,15 @@ class Ranks:
             except Exception as error:
                 outcome.set_result((KernelLockError(repr(error), "see that rank's output"), None))
 
+        self.pulse()
         threading.Thread(target=run, daemon=True).start()
         while True:
-            wait([outcome], timeout=_ROLL_CALL_SECONDS)
-            done = outcome.done()
-            calls = self._gather(
-                (done, outcome.result()[0] if done else None, socket.gethostname())
-            )
-            if failed := [rank for rank, (_, error, _) in enumerate(calls) if error]:
-                _, error, host = calls[failed[0]]
-                others = f"; also on rank {some(failed[1:])}" if failed[1:] else ""
-                raise KernelLockError(
-                    f"rank {failed[0]} on {host}: {error.cause}{others}", error.remedy
-                )
-            if all(done for done, _, _ in calls):
+            is_done = bool(wait([outcome], timeout=_ROLL_CALL_SECONDS).done)
+            error = outcome.result()[0] if is_done else None
+            is_stuck = time.monotonic() - self._last_progress > limits.PEER_SECONDS
+            answers = self._gather(_Answer(socket.gethostname(), is_done, error, is_stuck))
+            _raise_any_failure(answers)
+            if all(answer.is_done for answer in answers):
                 return self._gather(outcome.result()[1])
 
     def _gather(self, value: object) -> list[Any]:
@@ -72,10 +83,27 @@ class Ranks:
         def broadcast(buffer: bytearray, sender: int) -> None:
             tensor = torch.frombuffer(buffer, dtype=torch.uint8)
             self._distributed.broadcast(tensor, src=sender, group=group)
+            self.pulse()
 
         yield broadcast
         if self.rank in members:
             self._distributed.destroy_process_group(group)
+
+
+def _raise_any_failure(answers: list[_Answer]) -> None:
+    if failed := [(rank, answer.error) for rank, answer in enumerate(answers) if answer.error]:
+        (rank, error), *others = failed
+        also = f"; also on rank {some(other for other, _ in others)}" if others else ""
+        raise KernelLockError(
+            f"rank {rank} on {answers[rank].host}: {error.cause}{also}", error.remedy
+        )
+    busy = {rank: answer for rank, answer in enumerate(answers) if not answer.is_done}
+    if busy and all(answer.is_stuck for answer in busy.values()):
+        names = some(f"{rank} on {answer.host}" for rank, answer in busy.items())
+        raise KernelLockError(
+            f"rank {names} made no progress for {limits.PEER_SECONDS:.0f} s",
+            "check that node's disk and network",
+        )
 
 
 @contextmanager
@@ -91,22 +119,41 @@ def joined() -> Iterator[Ranks]:
             "a distributed sync must run on every node of a job, and this is not one",
             "start it with `torchrun --nnodes N ... -m kernel_lock sync --distributed`",
         )
+    _allow_many_sockets()
     try:
         if owns_default_group:
-            distributed.init_process_group("gloo", timeout=_timeout())
-        group = _gloo_group(distributed, None)
+            _start_default_group(distributed)
+        group = None if owns_default_group else _gloo_group(distributed)
         try:
             yield Ranks(distributed, group)
         finally:
-            distributed.destroy_process_group(None if owns_default_group else group)
+            distributed.destroy_process_group(group)
     except (RuntimeError, ValueError) as error:
         raise KernelLockError(
             f"lost touch with the other ranks: {str(error).strip().splitlines()[0][:300]}",
-            "see the output of the rank that stopped; check GLOO_SOCKET_IFNAME if none did",
+            "see the rank that stopped; if none did, check GLOO_SOCKET_IFNAME and `ulimit -Hn`",
         ) from error
 
 
-def _gloo_group(distributed: Any, members: list[int] | None) -> Any:
+def _start_default_group(distributed: Any) -> None:
+    """Under keys of its own: torchrun's store outlives us, and the job's group would read them."""
+    store, rank, size = next(distributed.rendezvous("env://", timeout=_timeout()))
+    attempt = f"kernel-lock/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+    meeting = (store.add(attempt, 1) - 1) // size
+    ours = distributed.PrefixStore(f"{attempt}/{meeting}", store)
+    distributed.init_process_group(
+        "gloo", store=ours, rank=rank, world_size=size, timeout=_timeout()
+    )
+
+
+def _allow_many_sockets() -> None:
+    """Each of our two groups holds one for every rank, and the usual soft limit is 1,024."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _gloo_group(distributed: Any, members: list[int] | None = None) -> Any:
     return distributed.new_group(members, timeout=_timeout(), backend="gloo")
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -90,6 +90,10 @@ class Repair:
                 self._mend(damaged)
                 damaged = self._damaged(survey.build for survey, _ in damaged)
         if damaged:
+            for survey, damage in damaged:  # Else a check by size would take the build for whole.
+                for path, _ in damage:
+                    with suppress(OSError):
+                        remove(survey.folder / path)
             survey, damage = damaged[0]
             raise unmendable(self.pin, survey.build, damage)
 
@@ -135,7 +139,7 @@ class Repair:
             )
         for survey, damage in damaged:
             if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; mending it", self._describe(survey, damage))
+                logger.warning("%s; trying to mend it", self._describe(survey, damage))
 
         with self._explaining_write_errors(*damaged[0]), writing(self.layout) as writer:
             if self.source and lacking:
@@ -158,9 +162,7 @@ class Repair:
     def _explaining_write_errors(
         self, survey: Survey, damage: list[Damage]
     ) -> AbstractContextManager[None]:
-        return file_errors(
-            f"write to the cache, and {self._describe(survey, damage)}", WRITE_REMEDY
-        )
+        return file_errors(f"write to the cache ({self._describe(survey, damage)})", WRITE_REMEDY)
 
 
 def _clear(writer: Writer, survey: Survey) -> None:

@@ -34,7 +34,7 @@ class HubSource:
 def allowed_source(settings: Settings, patience: Patience) -> Source | None:
     """A bundle if one is named, and then nothing else. Otherwise the Hub, unless offline."""
     if settings.bundle:
-        from kernel_lock.store.bundle import BundleSource
+        from kernel_lock.store.bundle_source import BundleSource
 
         return BundleSource(settings.bundle, patience)
     return None if is_offline() else HubSource(patience, settings.batch)

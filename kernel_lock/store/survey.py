@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernel_lock.errors import KernelLockError
 from kernel_lock.files import read_chunks
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build
@@ -87,6 +88,11 @@ def _walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
     for prefix in prefixes:
         try:
             entries = list(os.scandir(f"{folder}/{prefix}"))
+        except PermissionError:
+            raise KernelLockError(
+                f"cannot read the cache at {folder}/{prefix}: Permission denied",
+                "have its owner run `chmod -R a+rX` on the cache, or move HF_HUB_CACHE",
+            ) from None
         except OSError:
             continue
         for entry in entries:

@@ -25,7 +25,7 @@ def sync_job(
     choose: Callable[[], Selection],
     *,
     source: str | None,
-    distributed: bool,
+    distributed: bool = False,
     strict: bool,
     progress: Progress | None = None,
 ) -> Selection:

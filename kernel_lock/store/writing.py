@@ -30,7 +30,7 @@ def writing(layout: Layout) -> Iterator["Writer"]:
     for other in layout.staging.iterdir():
         if _is_abandoned(other):
             shutil.rmtree(other, ignore_errors=True)
-    staging = layout.staging / f"{unique_name()}@{os.getpid()}@{socket.gethostname()}"
+    staging = layout.staging / f"{unique_name()}@{os.getpid()}@{_process_table()}"
     try:
         staging.mkdir()
         yield Writer(layout, staging)
@@ -38,10 +38,16 @@ def writing(layout: Layout) -> Iterator["Writer"]:
         shutil.rmtree(staging, ignore_errors=True)
 
 
+def _process_table() -> str:
+    """Where our process id means something. Containers can share a host name, and not their ids."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()}-{namespace.stat().st_ino if namespace.exists() else 0}"
+
+
 def _is_abandoned(staging: Path) -> bool:
     try:
         _, pid, host = staging.name.split("@", 2)
-        if os.name == "posix" and host == socket.gethostname():
+        if os.name == "posix" and host == _process_table():
             os.kill(int(pid), 0)
         newest = max(path.lstat().st_mtime for path in [staging, *staging.iterdir()])
     except ProcessLookupError:

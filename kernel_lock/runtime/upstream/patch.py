@@ -33,6 +33,8 @@ def patch_kernels(package: ModuleType) -> None:
     if vars(package).setdefault("_kernel_lock_patched", mark := object()) is not mark:
         return
     seams, version = Seams(package), str(getattr(package, "__version__", "0"))
+    if seams.find("_loaded_kernels"):
+        warn_once("kernels were loaded before `activate()`, and the lock does not cover those")
     try:
         _replace_the_hub(seams, version)
         _replace_resolution(seams)

@@ -1,0 +1,24 @@
+"""Tying a pin to its files.
+
+Git merges a lock line by line, and can give one commit the files of another. Each file would
+still match its hash, and the wrong code would load under the right name.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+# Fixed for version 1 of the lock, so that a reader can ignore keys that it doesn't know.
+_PIN_KEYS = ("spec", "repo-type", "commit", "trusted-publisher", "source", "override")
+
+
+def checksum(kernel: Mapping[str, Any]) -> str:
+    """Of a `[[kernel]]` table whose types have been checked."""
+    covered = [
+        [kernel.get(key) for key in _PIN_KEYS],
+        {name: facts.get("metadata") for name, facts in kernel.get("variants", {}).items()},
+        [[group.get("variants"), group["paths"]] for group in kernel.get("files", [])],
+    ]
+    text = json.dumps(covered, sort_keys=True, separators=(",", ":"))
+    return f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"

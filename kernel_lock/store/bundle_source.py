@@ -1,0 +1,115 @@
+"""Reading a bundle: from a path, a static HTTP server, or anything that fsspec can open."""
+
+import os
+import re
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.files import CHUNK_BYTES, read_chunks
+from kernel_lock.hub.client import Client
+from kernel_lock.hub.download import Download, until_intact
+from kernel_lock.hub.failures import NotFoundError
+from kernel_lock.hub.inbox import Inbox
+from kernel_lock.hub.patience import Patience
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.model import Pin
+from kernel_lock.parallel import parallel_each
+from kernel_lock.store.bundle import PACKS_FOLDER, Pack, packs_of
+from kernel_lock.text import without_secrets
+
+_PACKS_AT_ONCE = 4
+_FSSPEC_BLOCK_BYTES = 16 << 20
+_REBUILD = (
+    "run `kernel-lock bundle DIR --target TARGET` with this lock and what `kernel-lock target` "
+    "prints here, and copy the bundle again"
+)
+
+
+class BundleSource:
+    def __init__(self, location: str, patience: Patience) -> None:
+        self._location = location
+        self._patience = patience
+        self._is_remote = "://" in location
+        self.name = f"the bundle at {without_secrets(location)}"
+
+    def fetch(self, pin: Pin, inbox: Inbox) -> None:
+        # One content can be in the packs of several builds. Only ours need be in the bundle.
+        builds = {path.split("/")[1] for path in inbox.missing.values()}
+        unclaimed = set(inbox.missing)
+        jobs = []
+        for pack in packs_of(pin):
+            if pack.builds & builds and (wanted := unclaimed.intersection(pack.blobs)):
+                unclaimed -= wanted
+                jobs.append((pack, wanted))
+        client = Client(self._patience, inbox.pulse)
+        parallel_each(
+            lambda job: self._unpack(pin, *job, client, inbox), jobs, workers=_PACKS_AT_ONCE
+        )
+
+    def _unpack(
+        self, pin: Pin, pack: Pack, wanted: set[Blob], client: Client, inbox: Inbox
+    ) -> None:
+        build = min(inbox.missing[blob] for blob in wanted).split("/")[1]
+        origin = f"{pack.path} in {self.name}"
+
+        def attempt() -> None:
+            with closing(self._read(pack, client)) as chunks:
+                for blob, content in pack.split(chunks):
+                    if blob in wanted and blob in inbox.missing:
+                        inbox.receive(blob, content, origin, _REBUILD)
+
+        try:
+            if self._is_remote:
+                until_intact(client, origin, attempt)
+            else:
+                attempt()
+        except NotFoundError:
+            raise KernelLockError(
+                f"{self.name} lacks the build {build} of {pin.spec} ({pack.path})",
+                f"check its address; if that is right, {_REBUILD}" if self._is_remote else _REBUILD,
+            ) from None
+
+    def _read(self, pack: Pack, client: Client) -> Generator[bytes, None, None]:
+        if self._location.lower().startswith(("http://", "https://")):
+            folder, mark, query = self._location.partition("?")
+            url = f"{folder.rstrip('/')}/{pack.path}{mark}{query}"
+            yield from Download(client, url, pack.size, f"{pack.path} from {self.name}")
+        else:
+            yield from self._read_fsspec(pack) if self._is_remote else self._read_path(pack)
+
+    def _read_path(self, pack: Pack) -> Generator[bytes, None, None]:
+        folder = Path(os.path.expanduser(self._location))
+        with file_errors(f"read {self.name}"):
+            if not (folder / PACKS_FOLDER).is_dir():
+                raise KernelLockError(
+                    f"there is no bundle at {folder}",
+                    f"name the folder that holds `{PACKS_FOLDER}`",
+                )
+            if not (folder / pack.path).is_file():
+                raise NotFoundError(f"{pack.path} is missing", _REBUILD)
+            yield from read_chunks(folder / pack.path)
+
+    def _read_fsspec(self, pack: Pack) -> Generator[bytes, None, None]:
+        try:
+            import fsspec
+
+            store, root = fsspec.core.url_to_fs(self._location.rstrip("/"))
+            with store.open(f"{root}/{pack.path}", "rb", block_size=_FSSPEC_BLOCK_BYTES) as file:
+                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+        except FileNotFoundError:
+            raise NotFoundError(f"{pack.path} is missing", _REBUILD) from None
+        except ImportError as error:
+            raise KernelLockError(
+                f"cannot read {self.name}: {error}",
+                "install its fsspec back end, such as `s3fs` for s3:// or `gcsfs` for gs://",
+            ) from None
+        except Exception as error:  # Back ends share no base class.
+            reason = without_secrets(str(error))
+            for credentials in re.findall(r"://(\S+)@", self._location):
+                reason = reason.replace(credentials, "***")
+            raise KernelLockError(
+                f"cannot read {self.name}: {reason}", "check its address and your credentials"
+            ) from None
