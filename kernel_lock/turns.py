@@ -75,7 +75,7 @@ class Turn:
                     self._subject,
                     limits.STALL_SECONDS,
                 )
-                self._drop_soft_lock()
+                self._drop_stalled_lock()
                 self._generation += 1
                 return ""
             if not announced and now - started > _ANNOUNCE_AFTER_SECONDS:
@@ -87,10 +87,11 @@ class Turn:
         self.release()
         return "" if last == first else last.partition("\n")[2]
 
-    def _drop_soft_lock(self) -> None:
-        """No system releases it when its holder dies, so each later turn would wait for it too."""
-        with suppress(OSError):
-            self._path("lock.soft").unlink()
+    def _drop_stalled_lock(self) -> None:
+        """Else each later turn would wait for it too. A soft lock even outlives its holder."""
+        for suffix in ("lock", "lock.soft"):
+            with suppress(OSError):
+                self._path(suffix).unlink()
 
     def pulse(self) -> None:
         """Show those who wait that the work is moving."""

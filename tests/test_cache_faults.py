@@ -105,6 +105,7 @@ def test_verify_reports_all_damage_in_one_run(synced, hub):
     )
 
 
+@pytest.mark.full
 def test_bytecode_is_exempt_and_a_repair_drops_it(locked):
     assert locked.load() == "first"
     assert list(locked.build().glob("__pycache__/*.pyc"))
@@ -133,6 +134,7 @@ def test_a_warm_start_hashes_nothing(synced):
     assert synced.cli("sync").out.split()[-1] == "0"
 
 
+@pytest.mark.full
 def test_verify_by_size_passes_an_edit_but_not_a_truncation(synced):
     edit_in_place(synced.build())
     assert synced.load(KERNEL_LOCK_VERIFY="size") == "wrong"
@@ -141,6 +143,7 @@ def test_verify_by_size_passes_an_edit_but_not_a_truncation(synced):
 
 
 @pytest.mark.parametrize("reason", ["EROFS", "EACCES"], ids=["read-only", "another-user"])
+@pytest.mark.full
 def test_a_copied_cache_that_we_cannot_write_loads_and_is_hashed_once(synced, hub, reason):
     copy = synced.folder / "copy"
     shutil.copytree(synced.cache, copy, copy_function=shutil.copy)  # Links followed, times lost.
@@ -154,6 +157,7 @@ def test_a_copied_cache_that_we_cannot_write_loads_and_is_hashed_once(synced, hu
     assert "cannot write to the cache" in synced.refused("sync", HF_HUB_CACHE=copy)
 
 
+@pytest.mark.full
 def test_a_cache_that_stock_filled_needs_no_fetch(box, hub):
     publish(hub)
     assert box.load(KERNEL_LOCK="") == "first"
@@ -162,6 +166,7 @@ def test_a_cache_that_stock_filled_needs_no_fetch(box, hub):
     assert box.load() == "first" and not hub.take_counts()
 
 
+@pytest.mark.full
 def test_files_that_the_digest_rejects_never_load(box, hub):
     files = dict(samples.tiny("relu"))
     files[f"build/{HERE}/helpers.py"] = b"SHARED = 'not what was signed'"
@@ -186,6 +191,7 @@ def test_a_cache_that_we_may_not_read_is_not_called_empty(synced):
     assert "Permission denied" in synced.refused("verify")
 
 
+@pytest.mark.full
 def test_hf_cache_lists_keeps_and_removes_what_we_wrote(synced):
     def hf(*arguments):
         return synced.start(

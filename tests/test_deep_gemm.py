@@ -52,6 +52,7 @@ def test_eight_cold_ranks_make_a_handful_of_requests(box, hub):
     assert counts["api"] == 0 and counts.total() <= 10
 
 
+@pytest.mark.full
 def test_without_git_each_file_is_fetched_once_for_all_ranks(box, hub):
     hub.serves_git = False
     assert eight_ranks(box) == ["first"] * 8
@@ -83,6 +84,7 @@ def test_an_update_that_changes_three_files_fetches_three(box, hub):
     assert sum(request.status == 200 for request in hub.requests) == 3
 
 
+@pytest.mark.full
 def test_25_kernels_lock_within_one_quota_window(box, hub):
     specs = [f"kernels-community/small-{number}@v1" for number in range(24)]
     for spec in specs:

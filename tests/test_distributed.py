@@ -41,6 +41,7 @@ def has_build(node, variant=HERE):
     return path.exists() and path.read_bytes() == LARGE
 
 
+@pytest.mark.full
 def test_four_nodes_make_as_many_requests_as_one(box, hub, nodes):
     box.cli("sync")
     alone = hub.take_counts()

@@ -170,6 +170,7 @@ def test_settings_that_are_only_worth_knowing_or_mean_nothing(synced):
     ]
 
 
+@pytest.mark.full
 def test_load_reports_a_missing_symbol_and_a_crash(box, hub, tmp_path):
     box.python = environments.without(tmp_path / "env", "transformers", "diffusers")
     source, library = tmp_path / "broken.cpp", tmp_path / "broken.so"

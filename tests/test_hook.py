@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from tests import environments
-from tests.support import GELU, HERE, RELU, loading, publish
+from tests.support import GELU, RELU, loading, publish
 
+VARIANT = "sdk"
 SWALLOWING = f"""
 for _ in range(3):
     try:
@@ -14,6 +15,17 @@ for _ in range(3):
     except BaseException:
         print("swallowed")
 """
+
+
+@pytest.fixture
+def locked(box, hub, python_without_torch):
+    """As elsewhere, but with a build that loads without torch, which is most of a job's time."""
+    box.python = python_without_torch
+    publish(hub, variants=[VARIANT])
+    box.cli("add", RELU)
+    publish(hub, mark="moved", variants=[VARIANT])
+    hub.take_counts()
+    return box
 
 
 def test_a_cold_cache_is_filled_without_the_api_and_a_warm_one_asks_nothing(locked, hub):
@@ -154,14 +166,14 @@ def test_loads_are_logged_and_listed(locked):
         """
     )
     commit = locked.pin().commit
-    assert job.out.split()[2:] == [RELU, commit, HERE, str(locked.build())]
-    assert job.err.count(f"loaded {RELU} at {commit} ({HERE})") == 1
+    assert job.out.split()[2:] == [RELU, commit, VARIANT, str(locked.build(variant=VARIANT))]
+    assert job.err.count(f"loaded {RELU} at {commit} ({VARIANT})") == 1
 
 
 def test_threads_share_one_fetch(locked, hub):
     job = locked.job(
         """
-        import kernels, torch
+        import kernels
         from concurrent.futures import ThreadPoolExecutor
         load = lambda _: kernels.get_kernel("kernels-community/relu", version=1).MARK
         print(*set(ThreadPoolExecutor(8).map(load, range(8))))

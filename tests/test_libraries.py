@@ -123,6 +123,7 @@ def test_diffusers_gets_its_publisher_check_from_the_lock(box, hub):
     assert job.out == "first\n" and "api" not in hub.take_counts()
 
 
+@pytest.mark.full
 def test_an_fp8_model_gets_its_two_kernels_and_passes_check(box, hub, release, fp8):
     config = {"model_type": "qwen3", "quantization_config": {"quant_method": "fp8"}}
     hub.publish("Qwen/Qwen3-FP8@main", {"config.json": json.dumps(config).encode()}, "model")
@@ -214,6 +215,7 @@ def test_check_finds_a_stale_lock(locked, hub, python_without_torch, specs, extr
     assert locked.json("check", status=0)["ok"]
 
 
+@pytest.mark.full
 def test_a_recorded_job_then_runs_offline(box, hub):
     child = "kernels-community/child@v1"
     for spec in (RELU, GELU, child):
@@ -235,11 +237,13 @@ if os.environ["RANK"] == "1":
     assert box.cli("run", "--", *job, HF_HUB_OFFLINE=1).out.count("first") == 4
 
 
+@pytest.mark.full
 def test_a_request_that_cannot_be_recorded_fails_with_its_cause(box, hub):
     job = box.spawn("run", "--record", box.python, "-c", loading()).finish(1)
     assert f"cannot record {RELU}" in job.err and "does not exist" in job.err
 
 
+@pytest.mark.full
 def test_recording_is_no_consent_to_an_untrusted_publisher(box, hub):
     for spec in ("alice/relu@v2", "bob/relu@v1"):
         publish(hub, spec)
@@ -249,6 +253,7 @@ def test_recording_is_no_consent_to_an_untrusted_publisher(box, hub):
     assert "trust_remote_code" in job.err and job.out == ""
 
 
+@pytest.mark.full
 def test_recording_imports_nothing_from_the_working_directory(box, hub):
     publish(hub)
     (box.project / "tomlkit.py").write_text("raise SystemExit('shadowed')")

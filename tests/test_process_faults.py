@@ -10,6 +10,8 @@ import pytest
 from localhub import faults
 from tests.support import GELU, RELU, loading, publish, wait_until
 
+pytestmark = pytest.mark.full
+
 LARGE = random.Random(0).randbytes(2_000_000)
 
 # Ends the process just before its Nth change to a file of the project or the cache.
@@ -71,7 +73,6 @@ def at_every_step(box, how, *arguments):
     pytest.fail("the command never finishes")
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_sync_can_be_ended_at_every_step(locked, how):
     for _ in at_every_step(locked, how, "sync"):

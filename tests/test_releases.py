@@ -97,10 +97,12 @@ def test_every_entry_point_loads_the_pin_cold_and_then_offline(box, hub, release
     assert not hub.take_counts()
 
 
+@pytest.mark.full
 def test_the_environment_holds_the_release(box, release, minor):
     assert box.job("import kernels; print(kernels.__version__)").out.startswith(f"{release}.")
 
 
+@pytest.mark.full
 def test_the_commands_work_with_this_huggingface_hub(box, hub, minor):
     publish(hub, files={"large.bin": b"large"})
     box.cli("add", RELU)
@@ -108,6 +110,7 @@ def test_the_commands_work_with_this_huggingface_hub(box, hub, minor):
     assert (box.build() / "large.bin").read_bytes() == b"large"
 
 
+@pytest.mark.full
 def test_refusals_name_their_remedy(locked, hub, minor):
     job = locked.job(
         """
@@ -126,6 +129,7 @@ def test_refusals_name_their_remedy(locked, hub, minor):
     assert not hub.take_counts()
 
 
+@pytest.mark.full
 def test_the_variant_is_the_one_that_stock_picks(box, hub, minor):
     torch, *rest = HERE.split("-")
     untagged = "-".join([torch, *rest[1:]])
@@ -140,6 +144,7 @@ def test_the_variant_is_the_one_that_stock_picks(box, hub, minor):
     assert box.job(code, HF_HUB_OFFLINE=1).out == stock == f"{stable if minor >= 15 else HERE}\n"
 
 
+@pytest.mark.full
 def test_recorded_trust_applies_offline(box, hub, minor):
     publish(hub, "someone/relu@v1")
     assert "needs `trust_remote_code`" in box.cli("add", "someone/relu@v1").err
@@ -159,6 +164,7 @@ def test_recorded_trust_applies_offline(box, hub, minor):
     assert not hub.take_counts()
 
 
+@pytest.mark.full
 def test_stale_refs_and_settings_cannot_change_what_loads(locked, hub, minor):
     publish(hub, "kernels-community/relu@v2", "newer")
     if minor >= 14:
@@ -170,6 +176,7 @@ def test_stale_refs_and_settings_cannot_change_what_loads(locked, hub, minor):
     assert locked.load(HF_HUB_OFFLINE=1, UNSTABLE_KERNELS_ALL_LATEST=1) == "first"
 
 
+@pytest.mark.full
 def test_local_kernels_wins_and_warns(locked, hub, minor):
     local = locked.folder / "local"
     for path, file in hub.repo("kernels-community/relu").head("v1").files.items():
@@ -199,6 +206,7 @@ def test_a_declined_request_has_no_build(box, hub, minor):
     assert not hub.take_counts()
 
 
+@pytest.mark.full
 def test_unlocked_requests_can_be_let_through(locked, hub, minor):
     for kind in ("kernel", "model"):
         publish(hub, "kernels-community/gelu@v1", "unlocked", kind=kind)
@@ -208,12 +216,14 @@ def test_unlocked_requests_can_be_let_through(locked, hub, minor):
     assert job.err.count("is not locked") == 1
 
 
+@pytest.mark.full
 def test_a_model_type_repository_locks_with_a_warning_and_loads(box, hub, minor):
     publish(hub, kind="model")
     assert "legacy model-type repository" in box.cli("add", RELU).err
     assert box.load() == "first"
 
 
+@pytest.mark.full
 def test_a_build_beyond_the_release_is_refused_by_name(box, hub, minor):
     needs = {"zipped": 19, "dependent": 17, "demanding": 99}
     publish(hub)
@@ -238,6 +248,7 @@ def test_a_build_beyond_the_release_is_refused_by_name(box, hub, minor):
             assert name in said and f"0.{needed}" in said
 
 
+@pytest.mark.full
 def test_stock_reads_an_export_and_loads_the_same_commit(locked, hub, minor):
     exported = locked.cli("export", "exported.json")
     if minor < 14:

@@ -42,6 +42,7 @@ def test_what_stock_locked_is_imported_and_exported_again(box, hub, release):
     assert box.load() == "first"
 
 
+@pytest.mark.full
 def test_a_dependency_stays_a_dependency(box, hub):
     commits = {GELU: publish(hub, GELU), RELU: publish(hub, metadata=depends_on(GELU))}
     stock_lock(box)
