@@ -55,7 +55,10 @@ def main(parts: Sequence[str], repeats: int, write: bool) -> None:
         raise click.UsageError("--write needs all parts.")
     tables = []
     click.echo(setting(repeats))
-    with tempfile.TemporaryDirectory() as name, LocalHub(Path(name, "hub"), latency=0.02) as hub:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        LocalHub(Path(name, "hub"), latency=0.02, deltas=False) as hub,
+    ):
         for table in measure(Bench(hub, Path(name), repeats), parts or PARTS, write):
             click.echo(table)
             tables.append(table)

@@ -33,6 +33,7 @@ class Turn:
         # A frozen holder keeps its lock for good, so those waiting move on to the next one
         # together, where again only one of them wins.
         self._generation = 0
+        self._stalled: list[Path] = []
         self._lock: filelock.BaseFileLock | None = None
         self._last_pulse = 0.0
 
@@ -49,6 +50,10 @@ class Turn:
         if self._lock:
             self._lock.release()
             self._lock = None
+        # Else each later turn would wait for them too. A soft lock even outlives its holder.
+        while self._stalled:
+            with suppress(OSError):
+                self._stalled.pop().unlink()
 
     @contextmanager
     def held(self) -> Iterator[None]:
@@ -75,7 +80,7 @@ class Turn:
                     self._subject,
                     limits.STALL_SECONDS,
                 )
-                self._drop_stalled_lock()
+                self._stalled += [self._path("lock"), self._path("lock.soft")]
                 self._generation += 1
                 return ""
             if not announced and now - started > _ANNOUNCE_AFTER_SECONDS:
@@ -86,12 +91,6 @@ class Turn:
         last = self._read_note()
         self.release()
         return "" if last == first else last.partition("\n")[2]
-
-    def _drop_stalled_lock(self) -> None:
-        """Else each later turn would wait for it too. A soft lock even outlives its holder."""
-        for suffix in ("lock", "lock.soft"):
-            with suppress(OSError):
-                self._path(suffix).unlink()
 
     def pulse(self) -> None:
         """Show those who wait that the work is moving."""

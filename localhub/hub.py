@@ -66,7 +66,7 @@ class Fault:
 
 
 class LocalHub:
-    def __init__(self, folder: Path, *, latency: float = 0.0) -> None:
+    def __init__(self, folder: Path, *, latency: float = 0.0, deltas: bool = True) -> None:
         self.latency = latency
         self.serves_git = True
         self.quota: Quota | None = None
@@ -75,6 +75,7 @@ class LocalHub:
         self.requests: list[Request] = []
         self.faults: list[Fault] = []
         self._folder = folder
+        self._deltas = deltas
         self._numbers = count()
         self._repos: dict[tuple[str, str], Repository] = {}
         self._mutex = threading.Lock()
@@ -95,7 +96,7 @@ class LocalHub:
         """The repository of this name, which is created if need be."""
         if (kind, name.lower()) not in self._repos:
             folder = self._folder / f"{next(self._numbers)}.git"
-            self._repos[kind, name.lower()] = Repository(folder, name, algorithm)
+            self._repos[kind, name.lower()] = Repository(folder, name, algorithm, self._deltas)
         return self._repos[kind, name.lower()]
 
     def publish(self, spec: str, files: Files, kind: str = "kernel") -> str:

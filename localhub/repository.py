@@ -91,7 +91,9 @@ class Commit:
 
 
 class Repository:
-    def __init__(self, folder: Path, name: str, algorithm: str = "sha1") -> None:
+    def __init__(
+        self, folder: Path, name: str, algorithm: str = "sha1", deltas: bool = True
+    ) -> None:
         self.name = name
         self.algorithm = algorithm
         self.private = False
@@ -100,6 +102,7 @@ class Repository:
         self.tags: dict[str, str] = {}
         self.commits: dict[str, Commit] = {}
         self._folder = folder
+        self._depth = 50 if deltas else 0
         self._numbers = count()
         self._files: dict[tuple[bytes | Path, bool], File] = {}
         folder.mkdir(parents=True)
@@ -121,7 +124,9 @@ class Repository:
             *(f"M 644 :{marks[file]} {path}\n".encode() for path, file in stored.items()),
             b"\nget-mark :1\n",
         ]
-        commit = self._git("fast-import", "--quiet", "--force", stdin=b"".join(script)).strip()
+        commit = self._git(
+            "fast-import", "--quiet", f"--depth={self._depth}", stdin=b"".join(script)
+        ).strip()
         self.commits[commit] = Commit(title, stored)
         self.branches[branch] = commit
         return commit
