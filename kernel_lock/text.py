@@ -4,6 +4,10 @@ import re
 import shlex
 from collections.abc import Iterable
 
+# A password may hold a slash. After a plain `host[:port]/`, an `@` is part of the path.
+_CREDENTIALS = re.compile(r"(?<=://)(?![\w.-]+(?::\d+)?/)[^\s?]*@")
+_QUERY = re.compile(r"(://\S*?)\?(?!download=true(?!\S))\S*")
+
 
 def plain(text: str) -> str:
     """Spell out control characters, so that no name from outside can steer a terminal."""
@@ -13,8 +17,8 @@ def plain(text: str) -> str:
 
 
 def without_secrets(text: str) -> str:
-    """Mask the password and the query of each URL in the text."""
-    return re.sub(r"(://\S*?)\?\S*", r"\1?***", re.sub(r"(?<=://)[^\s?]*@", "***@", text))
+    """Mask the credentials and the query of each URL in the text."""
+    return _QUERY.sub(r"\1?***", _CREDENTIALS.sub("***@", text))
 
 
 def command(*arguments: object) -> str:

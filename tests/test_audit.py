@@ -108,6 +108,14 @@ def test_models_and_current_usage_are_not_findings(tmp_path, name, text):
     assert problems(tmp_path) == []
 
 
+@pytest.mark.parametrize(("name", "text", "_"), LEGACY[:4])
+def test_the_replacement_of_a_url_clears_its_finding(tmp_path, name, text, _):
+    (tmp_path / name).write_text(text)
+    (finding,) = problems(tmp_path)
+    (tmp_path / name).write_text(text.replace(text.split()[-1], finding.remedy.split()[-1]))
+    assert problems(tmp_path) == []
+
+
 def test_a_kernel_is_known_from_other_files(tmp_path):
     (tmp_path / "Dockerfile").write_text(
         "RUN git clone https://user:secret@huggingface.co/me/op?t=secret"

@@ -1,5 +1,6 @@
 """Switching the hook on, and what it says."""
 
+import os
 import shutil
 
 import pytest
@@ -53,7 +54,7 @@ def test_run_refuses_a_python_without_the_hook(locked, tmp_path):
     for command in (
         [python, "-c", "print('ran')"],
         [script],
-        ["env", "A=1", script],
+        ["env", f"PATH={os.path.dirname(python)}", "python", script],
         [locked.python, "-S", script],
     ):
         assert "would run unlocked" in locked.refused("run", "--", *command)

@@ -3,6 +3,7 @@
 import codecs
 import hashlib
 import random
+import re
 import subprocess
 
 import pytest
@@ -154,7 +155,12 @@ def test_lock_rebuilds_after_a_merge_conflict_and_keeps_agreed_pins(locked, hub)
 
 def test_a_commit_with_the_files_of_another_never_loads_and_is_rebuilt(locked, hub):
     moved = hub.repo("kernels-community/relu").branches["v1"]
-    locked.lock.write_text(locked.lock.read_text().replace(locked.pin().commit, moved))
+    locked.lock.write_text(re.sub("commit = .*", f'commit = "{moved}"', locked.lock.read_text()))
+    publish(hub, mark="newest")
+    assert "does not match its checksum" in locked.refused("run", "true")
+    alone = locked.elsewhere("alone")
+    alone.pyproject.unlink()
+    assert "does not match its checksum" in alone.refused("add", RELU)
     assert f":5: {RELU} does not match its checksum" in locked.refused("sync")
     assert "does not match its checksum" in locked.job(loading(), status=1).err
     assert not locked.cache.exists()
@@ -206,3 +212,10 @@ def test_add_explains_a_pyproject_that_it_cannot_extend(box, hub):
     box.pyproject.write_text("tool = { ruff = {}, kernel-lock = { kernels = [] } }")
     box.cli("add", RELU)
     assert box.cli("lock").err == "Nothing to change\n"
+
+
+def test_a_conflict_in_a_newer_lock_is_not_rebuilt_as_an_older_one(locked):
+    text = locked.lock.read_text().replace("lock-version = 1", "lock-version = 2") + "<<<<<<< HEAD"
+    locked.lock.write_text(text)
+    assert "upgrade kernel-lock" in locked.refused("lock")
+    assert locked.lock.read_text() == text

@@ -241,7 +241,11 @@ def test_add_stays_inside_its_own_repository(locked):
     (inner / ".git").mkdir(parents=True)
     locked.cli("add", RELU, cwd=inner)
     locked.cli("add", RELU, "--lock", "other/", cwd=inner)
-    assert (inner / "kernels.lock").exists() and locked.lock.read_text() == before
+    locked.cli("add", RELU, cwd=locked.folder / "tmp", KERNEL_LOCK=locked.lock)
+    assert "there is no folder" in locked.refused("update", "--lock", "mistyped/")
+    for folder in (inner, inner / "other", locked.folder / "tmp"):
+        assert (folder / "kernels.lock").exists()
+    assert locked.lock.read_text() == before
 
 
 def test_an_edit_for_a_second_lock_warns_that_the_first_is_stale(locked, hub):

@@ -106,3 +106,15 @@ def test_the_manual_names_every_option_and_its_links_lead_somewhere():
 def test_completion_offers_the_locked_kernels(locked):
     words = {"COMP_WORDS": "kernel-lock update ker", "COMP_CWORD": 2}
     assert locked.cli(_KERNEL_LOCK_COMPLETE="bash_complete", **words).out == f"plain,{RELU}\n"
+
+
+def test_a_terminal_gets_a_progress_bar_and_colour_and_a_log_gets_neither(locked):
+    def sync_in_a_terminal(**variables):
+        shutil.rmtree(locked.cache, ignore_errors=True)
+        code = "import pty, sys; pty.spawn([sys.executable, '-m', 'kernel_lock', 'sync'])"
+        return locked.start(locked.python, "-c", code, **variables).finish().out
+
+    assert "\x1b" not in locked.cli("sync").err
+    shown = sync_in_a_terminal(TERM="xterm")
+    assert "Fetching 3 files" in shown and "\x1b[32m\x1b[1mSynced" in shown
+    assert "\x1b" not in sync_in_a_terminal(TERM="dumb", NO_COLOR=1)

@@ -94,6 +94,7 @@ def test_our_choice_agrees_with_the_resolver_of_each_release(box, release):
         CUDA,
         f"{CUDA},python=3.13t,gpu=9.0,tvm-ffi=0.1,kernels=0.16",
         "torch213-metal-aarch64-darwin",
+        "tvm-ffi01-cu130-x86_64-linux,tvm-ffi=0.1",
     ],
 )
 def test_a_target_reads_as_it_prints(text):

@@ -41,7 +41,7 @@ def kernel_lock() -> None:
 )
 @options.python
 @options.dry_run
-@options.lock
+@options.new_lock
 def add(**arguments: Any) -> None:
     """Declare and lock kernels.
 
@@ -176,8 +176,8 @@ def doctor(**arguments: Any) -> None:
     With a PATH, audit that source tree or unpacked image instead, for references to the
     model-type kernel repositories that the Hub is removing.
     """
-    if arguments["paths"] and (arguments["load"] or arguments["python"]):
-        raise click.UsageError("--load and --python don't apply to the audit of a PATH.")
+    if arguments["paths"] and (arguments["load"] or arguments["python"] or arguments["lock"]):
+        raise click.UsageError("--load, --python and --lock don't apply to the audit of a PATH.")
     from kernel_lock.cli import checking
 
     checking.doctor(**arguments)
@@ -229,7 +229,7 @@ def bundle(**arguments: Any) -> None:
 
 @kernel_lock.command("import")
 @click.argument("file", required=False, type=click.Path(dir_okay=False))
-@options.lock
+@options.new_lock
 def import_lock(**arguments: Any) -> None:
     """Convert the JSON lock of the `kernels` package.
 

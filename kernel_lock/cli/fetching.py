@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import stored_size
 from kernel_lock.lock.project import find_lock, find_project
 from kernel_lock.lock.reader import read_lock
@@ -13,7 +14,7 @@ from kernel_lock.lock.selection import Selection
 from kernel_lock.store.bundle import write_bundle
 from kernel_lock.store.layout import cache_root
 from kernel_lock.store.sync import sync_job
-from kernel_lock.text import byte_size, count
+from kernel_lock.text import byte_size, count, some
 
 
 def sync(
@@ -52,9 +53,12 @@ def bundle(
     if declarations and not (targets or all_variants or python):
         targets = [str(target) for target in declarations.targets]
     selection = chosen_builds(read_lock(project.lock_path), targets, all_variants, python)
+    if not selection.builds:  # That would be found out only on the far side of an air gap.
+        raise KernelLockError(
+            f"the bundle would be empty: {some(selection.gaps) or 'nothing is locked'}",
+            "check the target, and what `kernel-lock list` shows for it",
+        )
     with fetch_progress() as progress:
-        # An empty bundle would be found out only on the far side of an air gap.
-        strict = strict or not selection.builds
         sync_job(lambda: selection, source=source, strict=strict, progress=progress)
     with output.busy("Writing the bundle"):
         written = write_bundle(folder, selection)

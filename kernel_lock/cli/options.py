@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import click
@@ -37,7 +38,7 @@ class Commands(click.Group):
 def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
     """The project around us comes before KERNEL_LOCK, which is meant for jobs."""
     inherited = os.environ.get("KERNEL_LOCK")
-    if named or not inherited:
+    if named or not inherited or ctx.params.get("paths"):  # An audit of paths uses no lock.
         return named
     from kernel_lock.cli import output
     from kernel_lock.lock.project import NoProjectError, find_lock
@@ -74,13 +75,16 @@ def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[
     return [name for name in names if name.startswith(typed)]
 
 
-lock = click.option(
+_lock = partial(
+    click.option,
     "--lock",
     type=click.Path(),
     metavar="PATH",
-    callback=_named_or_inherited,
     help="The lock, or a folder of the project. Default: found from here upwards.",
 )
+lock = _lock(callback=_named_or_inherited)
+new_lock = _lock()
+"""For the commands that start a project where there is none, and so ignore KERNEL_LOCK."""
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 python = click.option(
     "--python",

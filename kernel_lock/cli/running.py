@@ -5,7 +5,6 @@ import shlex
 import shutil
 import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from kernel_lock.cli import output
@@ -49,10 +48,12 @@ def run(command: Sequence[str], record: bool, lock: str | None) -> None:
 
 
 def _warn_if_stale(path: Path, lock: Lock) -> None:
-    with suppress(KernelLockError):  # A job needs only the lock.
+    try:
         declarations = find_project(path).declarations()
-        if stale := [message for _, message in differences(declarations, lock)]:
-            output.warn(f"{some(stale)}; run `kernel-lock lock`")
+    except KernelLockError:
+        return  # A job needs only the lock.
+    if stale := [message for _, message in differences(declarations, lock)]:
+        output.warn(f"{some(stale)}; run `kernel-lock lock`")
 
 
 def _start_recording(lock: str | None) -> Path:

@@ -65,7 +65,7 @@ def _upstream_lock(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
                 "legacy-lock",
                 f"{pin.repo} is locked at {pin.commit[:7]}, which {'is' if is_sure else 'may be'} "
                 "a commit of its model-type repository",
-                f"run `{command('import', source.path)}` to find out, then move to `@vN`",
+                f"run `{command('import', source.path)}`, move to `@vN`, and delete this file",
                 "problem" if is_sure else "note",
             )
 

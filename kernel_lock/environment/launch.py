@@ -5,23 +5,25 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import takewhile
 
 _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[dtw]?(?:\.exe)?")
 # pip and uv write this when the interpreter's path is too long for `#!`, or has a space.
 _SHELL_TRAMPOLINE = re.compile(r"""'''exec' (.+) "\$0" "\$@\"""")
 
 
-def python_of(command: Sequence[str]) -> list[str] | None:
+def python_of(command: Sequence[str], path: str | None = None) -> list[str] | None:
     """The interpreter behind a command, with those options that decide whether `.pth` files run."""
-    program = shutil.which(command[0]) if command else None
+    program = shutil.which(command[0], path=path) if command else None
     if program is None:
         return None
     if os.path.basename(program) == "env":
-        return python_of(list(dropwhile(lambda word: word == "-S" or "=" in word, command[1:])))
+        settings = list(takewhile(lambda word: word == "-S" or "=" in word, command[1:]))
+        paths = [word.removeprefix("PATH=") for word in settings if word.startswith("PATH=")]
+        return python_of(command[1 + len(settings) :], [path, *paths][-1])
     words = [program, *command[1:]] if _is_python(program) else _interpreter_line(program)
     if words and os.path.basename(words[0]) == "env":
-        return python_of(words)
+        return python_of(words, path)
     if not words or not _is_python(words[0]):
         return None
     return [words[0], *_site_options(words[1:])]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import cache
 
 from kernel_lock.hub.client import Client, Response, refuse_html
 from kernel_lock.hub.failures import RefusedError, TransientError
@@ -43,16 +44,16 @@ class Download:
 
     def _large(self) -> Iterator[bytes]:
         """One connection for as long as it is fast, since several would fight over the GIL."""
-        direct_url = self._client.retry(self._subject, self._url_that_serves_ranges)
+        direct_url = cache(lambda: self._client.retry(self._subject, self._url_that_serves_ranges))
         position, started = 0, time.monotonic()
         for chunk in read_ahead(self._span(self._url, 0, self._size)):
             yield chunk
             position += len(chunk)
             seconds = time.monotonic() - started - _WARM_UP_SECONDS
-            if direct_url and position < seconds * _FAST_BYTES_PER_SECOND:
+            if position < seconds * _FAST_BYTES_PER_SECOND and direct_url():
                 break
-        if direct_url:
-            yield from self._in_parallel(direct_url, position)
+        if position < self._size and (url := direct_url()):
+            yield from self._in_parallel(url, position)
 
     def _url_that_serves_ranges(self) -> str | None:
         """Follow the redirects once, so that the ranges spend none of the Hub's quota."""

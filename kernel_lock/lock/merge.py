@@ -8,7 +8,12 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.spec import Spec
 
 _COMMON_ANCESTOR = re.compile(r"(?ms)^\|{7}.*?^={7}$")
-_PIN = re.compile(r'(?m)^commit = "([0-9a-f]{40,64})" +# (\S+)$')
+_COMMIT = r'commit = "(?P<commit>[0-9a-f]{40,64})"'
+_PINS = (
+    re.compile(rf"(?m)^{_COMMIT} +# (?P<spec>\S+)$"),
+    # A line without our comment was written by hand, under its spec.
+    re.compile(rf'(?m)^spec = "(?P<spec>\S+)"\n(?:repo-type = .*\n)?{_COMMIT} *$'),
+)
 
 
 def commits_by_spec(text: str) -> dict[Spec, set[str]]:
@@ -17,8 +22,9 @@ def commits_by_spec(text: str) -> dict[Spec, set[str]]:
     Only these are taken. Git merges line by line, so even outside the markers a kernel's
     table can be a mix that never existed.
     """
+    sides = _COMMON_ANCESTOR.sub("", text)
     commits: defaultdict[Spec, set[str]] = defaultdict(set)
-    for commit, spec in _PIN.findall(_COMMON_ANCESTOR.sub("", text)):
+    for pin in (found for pattern in _PINS for found in pattern.finditer(sides)):
         with suppress(KernelLockError):
-            commits[Spec.parse(spec)].add(commit)
+            commits[Spec.parse(pin["spec"])].add(pin["commit"])
     return dict(commits)

@@ -60,7 +60,9 @@ def find_project(location: Location = None, *, create: bool = False) -> Project:
         start = start.parent
     elif not _is_folder(location):
         return _project_of_lock(start)
-    folders = [start, *start.parents]
+    if not (create or start.is_dir()):
+        raise KernelLockError(f"there is no folder {start}", "check the path")
+    folders = [start, *start.parents] if start.is_dir() else [start]
     if create:  # What is added in one repository must not land in another around it.
         top = next((each for each in folders if os.path.exists(each / ".git")), folders[-1])
         folders = folders[: folders.index(top) + 1]

@@ -17,6 +17,7 @@ from kernel_lock.lock.table import Document, RepeatedKeyError, Table
 
 _RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
 _REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
+_VERSION = re.compile(r"(?m)^lock-version *= *(\d{1,9})")
 _SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -57,11 +58,16 @@ def _refuse_other_formats(document: Document) -> None:
             "this is the JSON lock of the `kernels` package, not one of kernel-lock",
             remedy="run `kernel-lock import` to make a `kernel-lock.toml` from it",
         )
-    if line := document.conflict_line():
-        raise MergeConflictError(
-            f"{document.name}:{line}: the lock has a merge conflict",
-            _REBUILD,
+    # Before any parsing: a newer lock must not be taken for a broken one, and rebuilt.
+    version = _VERSION.search(document.text)
+    if version and int(version[1]) > LOCK_VERSION:
+        document.fail(
+            f"this is a lock of version {version[1]}, and this release reads up to {LOCK_VERSION}",
+            line=document.line_of(version[0]),
+            remedy="upgrade kernel-lock",
         )
+    if line := document.conflict_line():
+        raise MergeConflictError(f"{document.place(line)}: the lock has a merge conflict", _REBUILD)
 
 
 def _parse_whole(document: Document) -> Lock:
@@ -128,16 +134,10 @@ def _lock(
     document: Document, root: Table, builds: Callable[[int, Table], Mapping[str, Build]]
 ) -> Lock:
     version = root.get("lock-version", int)
-    if version is None or version < 1:
+    if version != LOCK_VERSION:
         document.fail(
             "this is not a lock of kernel-lock: it has no valid `lock-version`",
             remedy="check the path; if it was a lock, restore it from version control",
-        )
-    if version > LOCK_VERSION:
-        root.fail(
-            "lock-version",
-            f"is {version}, and this release reads up to {LOCK_VERSION}",
-            "upgrade kernel-lock",
         )
     if "end" not in root.values:
         last_line = document.text.rstrip("\n").count("\n") + 1

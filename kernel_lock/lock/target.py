@@ -109,8 +109,9 @@ class Target:
     @property
     def compact_name(self) -> str:
         backend = "cu" if self.backend == "cuda" else self.backend
+        has_only_tvm = self.tvm_ffi and not self.torch
         parts = [
-            f"torch{_digits(self.torch)}",
+            f"tvm-ffi{_digits(self.tvm_ffi)}" if has_only_tvm else f"torch{_digits(self.torch)}",
             *self._abi,
             f"{backend}{_digits(self.backend_version)}",
         ]

@@ -112,7 +112,8 @@ class _Relock:
         try:
             return read_lock(path) if path.exists() else None, {}
         except MergeConflictError:
-            if self._request.update is not None:
+            # Only the declarations can say which kernels the rebuilt lock must hold.
+            if self._request.update is not None or not self._project.pyproject().declarations:
                 raise
             sides = commits_by_spec(read_text(path, limits.LOCK_BYTES))
         self._outcome.warnings += [
