@@ -1,5 +1,6 @@
 import os
 import platform
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -45,14 +46,22 @@ def setting(repeats: int) -> str:
     )
 
 
+def write_results(tables: list[Table], setting: str) -> None:
+    """Replace these tables in the manual, and keep the others."""
+    page = DOCS / "benchmark.md"
+    method, _, results = page.read_text().partition(RESULTS_HEADING)
+    _, *old = re.split(r"\n(?=### )", results)
+    sections = {section.partition("\n")[0].removeprefix("### "): section for section in old}
+    sections |= {table.title: str(table) for table in tables}
+    page.write_text("\n".join([method + RESULTS_HEADING, setting, *sections.values()]))
+
+
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--repeats", default=5, show_default=True, type=click.IntRange(1))
 @click.option("--write", is_flag=True, help="Put the results and the chart into docs/.")
 def main(parts: Sequence[str], repeats: int, write: bool) -> None:
     """Measure all parts, or those named. Exits 1 if a requirement is missed. Needs Linux."""
-    if write and parts:
-        raise click.UsageError("--write needs all parts.")
     tables = []
     click.echo(setting(repeats))
     with (
@@ -63,9 +72,7 @@ def main(parts: Sequence[str], repeats: int, write: bool) -> None:
             click.echo(table)
             tables.append(table)
     if write:
-        page = DOCS / "benchmark.md"
-        method = page.read_text().partition(RESULTS_HEADING)[0]
-        page.write_text("\n".join([method + RESULTS_HEADING, setting(repeats), *map(str, tables)]))
+        write_results(tables, setting(repeats))
     if misses := [miss for table in tables for miss in table.misses]:
         raise click.ClickException(f"missed: {'; '.join(misses)}")
 

@@ -13,7 +13,7 @@ _LARGE_ABOVE_BYTES = 64 << 20
 _FAST_BYTES_PER_SECOND = 150e6
 _WARM_UP_SECONDS = 0.5
 # Ranges wait in memory until it is their turn, so these two bound a download's memory.
-_RANGE_BYTES = 8 << 20
+_RANGE_BYTES = 6 << 20
 _RANGES_AT_ONCE = 4
 _WRONG_BYTES_ATTEMPTS = 3
 # An attempt that got this far was no failure to count.

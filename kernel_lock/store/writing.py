@@ -19,6 +19,7 @@ from kernel_lock.store.layout import Layout
 _ABANDONED_AFTER_SECONDS = 3600
 # Dated back, a file shows any later write in its mtime, however coarse the clock.
 _BACKDATE_NS = 60_000_000_000
+_WRITE_BYTES = 256 << 10  # Each write waits its turn at the GIL, so a large file gets fewer.
 _NO_SYMLINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES)
 
 
@@ -68,7 +69,8 @@ class Writer:
     def write_blob(self, blob: Blob, chunks: Iterable[bytes]) -> None:
         temporary = self._temporary()
         try:
-            with open(temporary, "xb") as file:
+            buffering = _WRITE_BYTES if blob.size > _WRITE_BYTES else -1
+            with open(temporary, "xb", buffering) as file:
                 file.writelines(chunks)
         except BaseException:
             with suppress(OSError):
