@@ -1,15 +1,13 @@
 """Sigstore, with the real verifier and a trust root of our own."""
 
 import functools
-import sys
 
 import pytest
 
 from localhub import samples
+from localhub.signing import Authority
 from tests import environments
 from tests.support import CUDA, HERE, RELU, loading, publish
-
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="the test authority needs 3.11")
 
 WORKFLOW = (
     "https://github.com/huggingface/kernels-community/.github/workflows/build.yaml@refs/heads/main"
@@ -20,8 +18,6 @@ REQUIRED = 'require-signatures = true\nsigstore-trust-root = "root.json"\n'
 
 @pytest.fixture
 def authority(box):
-    from localhub.signing import Authority
-
     authority = Authority()
     (box.project / "root.json").write_text(authority.trusted_root())
     box.declare(RELU, extra=REQUIRED)
@@ -59,7 +55,7 @@ def test_a_missing_or_bad_signature_is_refused(box, hub, authority, sign, fault)
         "missing": ({}, f"has no signature for {HERE}"),
         "identity": ({"sign": functools.partial(authority.sign, identity=OTHER)}, "is bad"),
         "authority": (
-            {"sign": functools.partial(type(authority)().sign, identity=WORKFLOW)},
+            {"sign": functools.partial(Authority().sign, identity=WORKFLOW)},
             "is bad",
         ),
         "content": ({"sign": lambda metadata: sign(metadata + b" ")}, "is bad"),
