@@ -84,7 +84,6 @@ def starts_table(starts: Starts) -> Table:
 def fleet_table(bench: Bench, starts: Starts) -> Table:
     box = bench.project(DEEP_GEMM)
     box.cli("lock")
-    bench.hub.take_counts()
     box.cli("bundle", "bundle")
     bench.hub.take_counts()
     emptied(box).cli("sync", "--from", "bundle")

@@ -50,8 +50,11 @@ class Cache:
         layout = self.layout(pin)
         todo = list(builds)
 
+        def needs_work(build: Build) -> bool:
+            return rehash or not self._is_verified(layout, Survey.take(layout.build(build), build))
+
         def done() -> bool:
-            todo[:] = [build for build in todo if rehash or not self._is_verified(layout, build)]
+            todo[:] = filter(needs_work, todo)
             return not todo
 
         self._in_turn(pin, done, lambda turn: self._repair(pin, todo, turn).builds())
@@ -93,9 +96,9 @@ class Cache:
     def damage(self, pin: Pin, build: Build, inspector: Inspector | None = None) -> list[Damage]:
         """What is wrong with a build. With an inspector, receipts are not believed."""
         layout = self.layout(pin)
-        if inspector is None and self._is_verified(layout, build):
-            return []
         survey = Survey.take(layout.build(build), build)
+        if inspector is None and self._is_verified(layout, survey):
+            return []
         with file_errors(f"read {survey.folder}"):
             damage = (inspector or Inspector(self.pulse)).damage(survey)
         if damage:
@@ -109,8 +112,7 @@ class Cache:
             with file_errors(f"remove {folder}, which is no build of {pin.spec}"):
                 remove(folder)
 
-    def _is_verified(self, layout: Layout, build: Build) -> bool:
-        survey = Survey.take(layout.build(build), build)
+    def _is_verified(self, layout: Layout, survey: Survey) -> bool:
         return survey.looks_whole if self._size_only else has_receipt(layout, survey)
 
     def _repair(self, pin: Pin, builds: Sequence[Build], turn: Turn) -> Repair:
