@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kernel_lock.lock.asker import Asker, Need
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.spec import Spec
 
@@ -88,6 +89,13 @@ class Pin:
 class Lock:
     pins: Mapping[Spec, Pin] = field(default_factory=dict)
     declined: frozenset[Spec] = frozenset()
+    askers: tuple[Asker, ...] = ()
+    absent: frozenset[Spec] = frozenset()
+    """Optional requests for a ref that the Hub did not have. They fail as they would there."""
+    excluded: frozenset[Spec] = frozenset()
+    """What a model or package asks for, and the declarations leave out."""
+    skipped: frozenset[Spec] = frozenset()
+    """What a model or package asks for, and could not be locked."""
     unknown_keys: tuple[str, ...] = field(default=(), compare=False)
     """Keys of a newer release, which a rewrite would drop."""
 
@@ -104,7 +112,15 @@ class Lock:
         return matches[0] if len({pin.commit for pin in matches}) == 1 else None
 
     def covers(self, spec: Spec) -> bool:
-        return spec in self.declined or self.answer(spec) is not None
+        return spec in self.declined or spec in self.absent or self.answer(spec) is not None
+
+    def askers_of(self, spec: Spec) -> list[Asker]:
+        return [asker for asker in self.askers if spec in asker.needs]
+
+    def needs_of(self, pin: Pin) -> list[Need]:
+        """Empty for a mere dependency. A declared kernel with no asker is needed everywhere."""
+        needs = [asker.needs[pin.spec] for asker in self.askers_of(pin.spec)]
+        return [] if pin.required_by else needs or [Need()]
 
     def pins_of(self, repo: str) -> list[Pin]:
         return [pin for spec, pin in self.pins.items() if spec.repo_key == repo.lower()]

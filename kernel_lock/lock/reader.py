@@ -9,6 +9,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files import read_text
+from kernel_lock.lock.asker import ASKER_KINDS, Asker
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.checksum import checksum
 from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, Lock, Pin
@@ -151,7 +152,26 @@ def _lock(
         pin = _pin(kernel, builds(index, kernel))
         if pins.setdefault(pin.spec, pin) is not pin:
             raise _mixed_up(kernel.place("spec"), f"{pin.spec} is locked twice")
-    return Lock.of(pins.values(), root.specs("declined"))
+    return replace(
+        Lock.of(pins.values(), root.specs("declined")),
+        askers=tuple(map(_asker, root.tables("asker"))),
+        absent=frozenset(root.specs("absent")),
+        excluded=frozenset(root.specs("excluded")),
+        skipped=frozenset(root.specs("skipped")),
+    )
+
+
+def _asker(table: Table) -> Asker:
+    kind = next((kind for kind in ASKER_KINDS if kind in table.values), ASKER_KINDS[0])
+    kernels = table.table("kernels")
+    return Asker(
+        kind=kind,
+        name=table.require(kind, str),
+        options=tuple(sorted((table.get("options", dict) or {}).items())),
+        needs={kernels.spec(key, key): kernels.table(key).need() for key in kernels.values},
+        configs=table.strings("configs"),
+        estimated=bool(table.get("estimated", bool)),
+    )
 
 
 def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:

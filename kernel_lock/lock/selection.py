@@ -21,6 +21,10 @@ class Gap:
     wrong_gpu: Build | None = None
     """The build that fits in all but its GPU architectures, if there is one."""
 
+    @property
+    def spec(self) -> Spec:
+        return self.pin.spec
+
     def __str__(self) -> str:
         if self.wrong_gpu:
             return (
@@ -44,11 +48,25 @@ class Gap:
         return (other_hardware, len(mismatches(name, target)), torch_minors_apart, name)
 
 
+@dataclass(frozen=True)
+class NotLocked:
+    """A kernel that a model asks for on some hardware, and that the lock has left out."""
+
+    spec: Spec
+    model: str
+    target: Target
+
+    def __str__(self) -> str:
+        return f"{self.model} asks for {self.spec} on {self.target.backend}, and it is not locked"
+
+
 @dataclass
 class Selection:
     lock: Lock
     names: dict[Spec, set[str]] = field(default_factory=dict)
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[Gap | NotLocked] = field(default_factory=list)
+    needed: set[Spec] = field(default_factory=set)
+    """Those of `names` that the machines are known to ask for."""
 
     def __iter__(self) -> Iterator[tuple[Pin, list[Build]]]:
         for spec, pin in self.lock.pins.items():
@@ -64,7 +82,8 @@ class Selection:
 
 
 def select_all(lock: Lock) -> Selection:
-    return Selection(lock, {spec: set(pin.builds) for spec, pin in lock.pins.items()})
+    names = {spec: set(pin.builds) for spec, pin in lock.pins.items()}
+    return Selection(lock, names, needed=set(names))
 
 
 def select_here(lock: Lock, machine: Target) -> Selection:
@@ -75,18 +94,58 @@ def select_here(lock: Lock, machine: Target) -> Selection:
 
 
 def select(lock: Lock, targets: Iterable[Target]) -> Selection:
-    """A dependency counts only for the targets whose builds depend on it."""
+    """A dependency counts only for the targets whose builds depend on it.
+
+    A build that fits is selected even where nothing is known to ask for it: the next node may
+    share this cache and have another GPU, and code can map a layer to any device.
+    """
     selection = Selection(lock)
     for target in targets:
-        needed = [pin for pin in lock.pins.values() if not pin.required_by]
-        seen = {pin.spec for pin in needed}
-        for pin in needed:  # Grows as dependencies turn up.
-            builds = [pin.builds[name] for name in choose(pin.builds, target)]
-            selection.names.setdefault(pin.spec, set()).update(build.name for build in builds)
-            if not any(supports_gpu(build.archs, target.gpu) for build in builds):
-                selection.gaps.append(Gap(pin, target, builds[0] if builds else None))
-            for spec in (spec for build in builds for spec in build.depends):
-                if (dependency := lock.answer(spec)) and dependency.spec not in seen:
-                    seen.add(dependency.spec)
-                    needed.append(dependency)
+        roots = [pin for pin in lock.pins.values() if not pin.required_by]
+        builds = _builds_for(target, roots, lock)
+        for spec, chosen in builds.items():
+            selection.names.setdefault(spec, set()).update(build.name for build in chosen)
+        asked = [pin for pin in roots if _is_needed(pin, lock, target)]
+        for spec, chosen in _builds_for(target, asked, lock).items():
+            selection.needed.add(spec)
+            if not any(supports_gpu(build.archs, target.gpu) for build in chosen):
+                selection.gaps.append(Gap(lock.pins[spec], target, chosen[0] if chosen else None))
+        selection.gaps += _not_locked(lock, target)
     return selection
+
+
+def _builds_for(target: Target, roots: list[Pin], lock: Lock) -> dict[Spec, list[Build]]:
+    """Of these pins, and of all that their builds depend on."""
+    pins, builds = list(roots), {}
+    for pin in pins:  # Grows as dependencies turn up.
+        if pin.spec not in builds:
+            chosen = builds[pin.spec] = [pin.builds[name] for name in choose(pin.builds, target)]
+            pins += filter(None, (lock.answer(spec) for each in chosen for spec in each.depends))
+    return builds
+
+
+def _is_needed(pin: Pin, lock: Lock, target: Target) -> bool:
+    needs = [need for need in lock.needs_of(pin) if target.meets(need.when)]
+    return any(not need.optional or is_built_for_hardware(pin, target) for need in needs)
+
+
+def is_built_for_hardware(pin: Pin, target: Target) -> bool:
+    """Whether some build is for this kind of machine, be it with another torch."""
+    return any(
+        variant.backend in (None, "universal", target.backend)
+        and variant.os in (None, target.os)
+        and supports_gpu(build.archs, target.gpu)
+        for name, build in pin.builds.items()
+        if (variant := parse_variant(name))
+    )
+
+
+def _not_locked(lock: Lock, target: Target) -> list[NotLocked]:
+    models = {
+        spec: asker.name
+        for asker in lock.askers
+        for spec, need in asker.needs.items()
+        if asker.kind == "model" and not need.optional and target.meets(need.when)
+        if not lock.covers(spec) and spec not in lock.excluded
+    }
+    return [NotLocked(spec, model, target) for spec, model in sorted(models.items())]

@@ -110,7 +110,9 @@ def _clean_ref(repo: str, ref: str) -> str:
         return ref
     raise KernelLockError(
         f"`{ref}` in `{repo}@{ref}` is not a version, branch, tag or commit",
-        f"write it like `{repo}@v1`, `{repo}@main` or `{repo}@>=0.1,<0.2`",
+        'give a condition as `{ spec = "...", when = "cuda" }`, or with `add --when`'
+        if ";" in ref
+        else f"write it like `{repo}@v1`, `{repo}@main` or `{repo}@>=0.1,<0.2`",
     )
 
 

@@ -1,14 +1,17 @@
 """Typed access to parsed TOML and JSON, with errors that point at the key."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
 import tomli
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import Spec
+from kernel_lock.text import suggest
 
 Value = TypeVar("Value")
 
@@ -133,6 +136,27 @@ class Table:
             return Spec.parse(text)
         except KernelLockError as error:
             self.fail(key, f"is wrong: {error.cause}", error.remedy, near=text)
+
+    def need(self) -> Need:
+        """Read the keys `when` and `optional`."""
+        text, optional = self.get("when", str), bool(self.get("optional", bool))
+        try:
+            return Need(EVERYWHERE if text is None else Condition.parse(text), optional)
+        except KernelLockError as error:
+            self.fail("when", f"is wrong: {error.cause}", error.remedy)
+
+    def entries(self, key: str, main_key: str) -> Iterator["Table"]:
+        """The tables of a list in which a string stands for `{ <main_key> = string }`."""
+        for index, entry in enumerate(self.get(key, list) or []):
+            if not isinstance(entry, str | dict):
+                self.fail(key, "must be a list of strings or tables")
+            values = entry if isinstance(entry, dict) else {main_key: entry}
+            yield Table(self._document, f"{self.name(key)}[{index}]", values)
+
+    def refuse_unknown_keys(self, known: Collection[str]) -> None:
+        for key in self.values:
+            if key not in known:
+                self.fail(key, "is not a setting", suggest(key, known, f"use {', '.join(known)}"))
 
     def specs(self, key: str) -> tuple[Spec, ...]:
         return tuple(dict.fromkeys(self.spec(key, text) for text in self.strings(key)))

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.condition import Condition
 from kernel_lock.lock.variant import Release, dotted, parse_release, parse_variant
 from kernel_lock.text import suggest
 
@@ -101,6 +102,9 @@ class Target:
             case "mlx":
                 return replace(self, mlx=value == "yes")
         return replace(self, kernels=release)
+
+    def meets(self, condition: Condition) -> bool:
+        return condition.holds(self.backend, self.gpu)
 
     @property
     def has_framework(self) -> bool:

@@ -2,9 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
+from kernel_lock.lock.asker import Asker, Need
 from kernel_lock.lock.checksum import checksum
+from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import LOCK_VERSION, Build, Lock, Pin
 
 _HEADER = "# Written by kernel-lock. Commit this file, and change it with `kernel-lock update`."
@@ -13,10 +15,31 @@ _HEADER = "# Written by kernel-lock. Commit this file, and change it with `kerne
 def render_lock(lock: Lock) -> str:
     lines = [_HEADER]
     lines += _pairs({"lock-version": LOCK_VERSION, "declined": [*map(str, sorted(lock.declined))]})
+    for key in ("absent", "excluded", "skipped"):
+        lines += _long_list(key, map(str, sorted(getattr(lock, key))))
+    for asker in lock.askers:
+        lines += _asker_lines(asker)
     for spec in sorted(lock.pins):
         lines += _pin_lines(lock.pins[spec])
     # TOML cut at the end of a line is still valid. This shows that the file is whole.
     return "\n".join([*lines, "", "[end]", ""])
+
+
+def need_keys(need: Need) -> dict[str, object]:
+    """Those that differ from their default."""
+    keys = {"when": need.when != EVERYWHERE and str(need.when), "optional": need.optional}
+    return {key: value for key, value in keys.items() if value}
+
+
+def _asker_lines(asker: Asker) -> Iterator[str]:
+    yield "\n[[asker]]"
+    yield from _pairs({asker.kind: asker.name, "estimated": asker.estimated or None})
+    if asker.options:
+        yield f"options = {_inline_table(dict(asker.options))}"
+    yield from _long_list("configs", asker.configs)
+    yield "[asker.kernels]"
+    for spec, need in sorted(asker.needs.items()):
+        yield f"{_value(str(spec))} = {_inline_table(need_keys(need))}"
 
 
 def _pin_lines(pin: Pin) -> Iterator[str]:
@@ -45,12 +68,11 @@ def _pin_lines(pin: Pin) -> Iterator[str]:
     yield "\n[kernel.variants]"
     for name, facts in variants.items():
         key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-        pairs = ", ".join(_pairs(facts))
-        yield f"{key} = {{ {pairs} }}" if pairs else f"{key} = {{}}"
+        yield f"{key} = {_inline_table(facts)}"
     for names, paths in groups:
-        yield "\n[[kernel.files]]\nvariants = ["
-        yield from (f"    {_value(name)}," for name in names)
-        yield "]\n[kernel.files.paths]"
+        yield "\n[[kernel.files]]"
+        yield from _long_list("variants", names)
+        yield "[kernel.files.paths]"
         yield from (f'{_value(path)} = "{blob}"' for path, blob in paths.items())
 
 
@@ -65,6 +87,16 @@ def _facts(build: Build) -> dict[str, object]:
         "layout": None if build.layout == "files" else build.layout,
         "signer": build.signer,
     }
+
+
+def _long_list(key: str, values: Iterable[str]) -> list[str]:
+    lines = [f"    {_value(value)}," for value in values]
+    return [f"{key} = [", *lines, "]"] if lines else []
+
+
+def _inline_table(values: Mapping[str, object]) -> str:
+    pairs = ", ".join(_pairs(values))
+    return f"{{ {pairs} }}" if pairs else "{}"
 
 
 def _pairs(values: Mapping[str, object]) -> list[str]:

@@ -1,0 +1,114 @@
+"""The hardware on which a kernel is asked for, such as `(cuda and gpu >= 9.0) or rocm`."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.text import suggest
+
+BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
+_BACKEND_OF_DEVICE = {"mps": "metal", "npu": "cann"}
+_NO_LIMIT = 1000
+_COMPARISON = re.compile(r"gpu ?(>=|<=|==?|<|>) ?(\S+)")
+_HOW = "write it like `rocm`, `cuda or xpu` or `(cuda and gpu >= 9.0) or rocm`"
+
+
+class Hardware(NamedTuple):
+    """A backend, and a range of its GPUs by capability: 90 is 9.0. `below` is not part of it."""
+
+    backend: str
+    least: int = 0
+    below: int = _NO_LIMIT
+
+    def __str__(self) -> str:
+        def term(operator: str, number: int) -> str:
+            return f" and gpu {operator} {number // 10}.{number % 10}"
+
+        if self.below == self.least + 1:
+            return self.backend + term("==", self.least)
+        lower = term(">=", self.least) if self.least else ""
+        return self.backend + lower + (term("<", self.below) if self.below < _NO_LIMIT else "")
+
+
+@dataclass(frozen=True)
+class Condition:
+    """In one normal form, so that equal conditions compare equal and print alike."""
+
+    alternatives: tuple[Hardware, ...]
+
+    @classmethod
+    def of(cls, hardware: Iterable[Hardware]) -> "Condition":
+        merged: list[Hardware] = []
+        for each in sorted(hardware):
+            each = each._replace(below=min(each.below, _NO_LIMIT))
+            if merged and merged[-1].backend == each.backend and each.least <= merged[-1].below:
+                merged[-1] = merged[-1]._replace(below=max(merged[-1].below, each.below))
+            else:
+                merged.append(each)
+        return cls(tuple(merged))
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        return cls.of(
+            _hardware(part, text) for part in " ".join(text.lower().split()).split(" or ")
+        )
+
+    def __or__(self, other: "Condition") -> "Condition":
+        return Condition.of([*self.alternatives, *other.alternatives])
+
+    def __str__(self) -> str:
+        texts = [*map(str, self.alternatives)]
+        return " or ".join(f"({text})" if " " in text and texts[1:] else text for text in texts)
+
+    def holds(self, backend: str, gpu: str | None) -> bool:
+        """A GPU that is not known could be any."""
+        number = _capability(gpu or "")
+        return any(
+            each.backend == backend and (number is None or each.least <= number < each.below)
+            for each in self.alternatives
+        )
+
+
+EVERYWHERE = Condition.of(map(Hardware, BACKENDS))
+
+
+def backend_of(device: str) -> str:
+    """The name that builds give to a type of torch device."""
+    return _BACKEND_OF_DEVICE.get(device, device)
+
+
+def _hardware(alternative: str, whole: str) -> Hardware:
+    def refusal(remedy: str = _HOW) -> KernelLockError:
+        return KernelLockError(f"`{whole.strip()}` is not a condition on hardware", remedy)
+
+    if alternative.startswith("(") and alternative.endswith(")"):
+        alternative = alternative[1:-1].strip()
+    backends, least, below = set(), 0, _NO_LIMIT
+    for term in alternative.split(" and "):
+        comparison = _COMPARISON.fullmatch(term)
+        if comparison and (number := _capability(comparison[2])) is not None:
+            operator = comparison[1]
+            if operator[0] != "<":
+                least = max(least, number + (operator == ">"))
+            if operator[0] != ">":
+                below = min(below, number + (operator != "<"))
+        elif backend_of(term) in BACKENDS:
+            backends.add(backend_of(term))
+        else:
+            raise refusal(suggest(term, BACKENDS, _HOW) if term.isalpha() else _HOW)
+    if not backends:
+        raise refusal(f"name the backend too, as in `cuda and {alternative}`")
+    if len(backends) > 1 or least >= below:
+        raise refusal("no machine meets it; join alternatives with `or`")
+    return Hardware(backends.pop(), least, below)
+
+
+def _capability(gpu: str) -> int | None:
+    """As torch reports it, which for AMD's `gfx942` is 9.4."""
+    found = re.fullmatch(r"(\d\d?)(?:\.(\d))?|sm_?(\d\d?)(\d)|gfx(\d\d?)(\d)[0-9a-f]", gpu)
+    if found is None:
+        return None
+    major, minor, *_ = *filter(None, found.groups()), "0"
+    return int(major) * 10 + int(minor)
