@@ -1,18 +1,24 @@
 """The `[tool.kernel-lock]` table of `pyproject.toml`."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.asker import DECLARED, Asker, Need
+from kernel_lock.lock.entries import Kernel, Model, Package, read_kernels
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.lock.target import Target
-from kernel_lock.text import closest, closest_repo, suggest
+from kernel_lock.text import closest, closest_repo
 
 TABLE = "kernel-lock"
 _KEYS = (
     "kernels",
+    "models",
+    "packages",
+    "exclude",
     "targets",
     "lockfile",
     "overrides",
@@ -34,7 +40,10 @@ class Signer:
 
 @dataclass(frozen=True, kw_only=True)
 class Declarations:
-    kernels: tuple[Spec, ...] = ()
+    kernels: Mapping[Spec, Kernel] = field(default_factory=dict)
+    models: tuple[Model, ...] = ()
+    packages: tuple[Package, ...] = ()
+    exclude: frozenset[Spec] = frozenset()
     targets: tuple[Target, ...] = ()
     lockfile: str | None = None
     overrides: Mapping[Spec, Spec] = field(default_factory=dict)
@@ -49,20 +58,67 @@ class Declarations:
         return sorted({*self.kernels, *self.overrides} - self.declined)
 
     @property
+    def askers(self) -> list[Model | Package]:
+        return [*self.models, *self.packages]
+
+    @property
     def named(self) -> list[Spec]:
         return sorted({*self.roots, *self.declined})
 
     def without(self, specs: Collection[Spec]) -> "Declarations":
         return replace(
             self,
-            kernels=tuple(spec for spec in self.kernels if spec not in specs),
+            kernels={spec: entry for spec, entry in self.kernels.items() if spec not in specs},
             overrides={spec: other for spec, other in self.overrides.items() if spec not in specs},
             declined=self.declined.difference(specs),
         )
 
-    def doubtful_overrides(self) -> Iterator[str]:
+    def with_kernels(self, kernels: Iterable[Kernel]) -> "Declarations":
+        """What an entry already says of itself stays, unless the new one says otherwise."""
+        entries, exclude = dict(self.kernels), self.exclude
+        for new in kernels:
+            exclude -= {new.spec}
+            old = entries.get(new.spec, new)
+            need = old.need if new.need == Need() else new.need
+            entries[new.spec] = Kernel(old.spec, need, new.asked_by or old.asked_by)
+        return replace(self, kernels=entries, exclude=exclude)
+
+    def with_askers(self, entries: Iterable[Model | Package]) -> "Declarations":
+        askers = dict.fromkeys([*self.askers, *entries])
+        return replace(
+            self,
+            models=tuple(each for each in askers if isinstance(each, Model)),
+            packages=tuple(each for each in askers if isinstance(each, Package)),
+        )
+
+    def without_askers(self, entries: Collection[Model | Package]) -> "Declarations":
+        staying = [each for each in self.askers if each not in entries]
+        return replace(self, models=(), packages=()).with_askers(staying)
+
+    def wanted(self, askers: Iterable[Asker]) -> set[Spec]:
+        """What these models and packages can ask for on the declared targets, if there are any."""
+        return {
+            spec
+            for asker in askers
+            for spec, need in asker.needs.items()
+            if not self.targets or any(target.meets(need.when) for target in self.targets)
+        } - self.exclude
+
+    def callers(self, askers: Iterable[Asker]) -> list[Asker]:
+        """What a lock must keep of the declared kernels, beside these models and packages.
+
+        It leaves out a plain entry that nobody else asks for: its pin says it all.
+        """
+        shared = {spec for asker in askers for spec in asker.needs}
+        needs: defaultdict[str, dict[Spec, Need]] = defaultdict(dict)
+        for spec, entry in self.kernels.items():
+            if entry != Kernel(spec) or spec in shared:
+                needs[entry.asked_by or DECLARED][spec] = entry.need
+        return [Asker(kind="caller", name=name, needs=needs[name]) for name in sorted(needs)]
+
+    def doubtful_overrides(self, locked: Iterable[Spec]) -> Iterator[str]:
         """A misspelt override would silently leave its kernel as it was."""
-        repos = {spec.repo_key for spec in self.kernels}
+        repos = {spec.repo_key for spec in {*self.kernels, *set(locked).difference(self.overrides)}}
         for spec in sorted({*self.overrides, *self.declined}):
             if spec.repo_key not in repos and (likely := closest_repo(spec.repo_key, repos)):
                 yield f"the override for {spec} matches no declared kernel; did you mean {likely}?"
@@ -95,11 +151,14 @@ def parse_pyproject(text: str, path: Path) -> Pyproject:
 
 
 def _declarations(table: Table) -> Declarations:
-    _refuse_unknown_keys(table, _KEYS)
+    table.refuse_unknown_keys(_KEYS)
     overrides = _overrides(table.table("overrides"))
     signers = table.table("signers")
     return Declarations(
-        kernels=table.specs("kernels"),
+        kernels=read_kernels(table, "kernels"),
+        models=tuple(dict.fromkeys(map(Model.read, table.entries("models", "name")))),
+        packages=tuple(dict.fromkeys(map(Package.named, table.strings("packages")))),
+        exclude=frozenset(table.specs("exclude")),
         targets=tuple(dict.fromkeys(_target(table, text) for text in table.strings("targets"))),
         lockfile=(table.get("lockfile", str) or "").strip() or None,
         overrides={spec: other for spec, other in overrides.items() if other},
@@ -108,12 +167,6 @@ def _declarations(table: Table) -> Declarations:
         signers={name.strip().lower(): _signers(signers, name) for name in signers.values},
         trust_root=table.get("sigstore-trust-root", str),
     )
-
-
-def _refuse_unknown_keys(table: Table, known: tuple[str, ...]) -> None:
-    for key in table.values:
-        if key not in known:
-            table.fail(key, "is not a setting", suggest(key, known, f"use {', '.join(known)}"))
 
 
 def _target(table: Table, text: str) -> Target:
@@ -147,7 +200,7 @@ def _signers(signers: Table, publisher: str) -> tuple[Signer, ...]:
     is_list = isinstance(signers.values[publisher], list)
     entries = list(signers.tables(publisher)) if is_list else [signers.table(publisher)]
     for entry in entries:
-        _refuse_unknown_keys(entry, _SIGNER_KEYS)
+        entry.refuse_unknown_keys(_SIGNER_KEYS)
     return tuple(
         Signer(
             entry.require("identity", str),

@@ -1,48 +1,86 @@
 """Changing the declarations while keeping the rest of `pyproject.toml` as people wrote it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.declarations import TABLE
+from kernel_lock.lock.declarations import TABLE, Declarations
+from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.spec import Spec
 
+Entries = Mapping[Any, object]
+"""The entries of a list as TOML values, by what tells them apart."""
 
-def edit_declarations(
-    text: str,
-    *,
-    add: Iterable[Spec] = (),
-    remove: Collection[Spec] = (),
-    lockfile: str | None = None,
-) -> str:
-    """The new text of a `pyproject.toml` that is known to be valid."""
+
+def edit_declarations(text: str, before: Declarations, after: Declarations) -> str:
+    """The new text of a valid `pyproject.toml` that says `before`. Only differences are written."""
     document: Any = tomlkit.parse(text)
     if TABLE not in document.get("tool", {}):
         document = _with_our_table(text)
     table = document["tool"][TABLE]
-    if "kernels" not in table:
+    if not table and not after.askers:
         table["kernels"] = tomlkit.array()
-    kernels = table["kernels"]
-
-    for index in reversed(range(len(kernels))):
-        if Spec.parse(kernels[index]) in remove:
-            del kernels[index]
+    old, new = _lists(before), _lists(after)
+    for key, identify in _IDENTITIES.items():
+        if old[key] != new[key]:
+            _edit_list(table.setdefault(key, tomlkit.array()), old[key], new[key], identify)
     for key in list(table.get("overrides", {})):
-        if Spec.parse(key) in remove:
+        if Spec.parse(key) not in {*after.overrides, *after.declined}:
             del table["overrides"][key]
-
-    for spec in add:
-        present = [Spec.parse(item) for item in kernels]
-        if spec not in present:
-            if not present:
-                kernels.multiline("#" not in kernels.as_string())
-            kernels.append(str(spec))
-    if lockfile and "lockfile" not in table:
-        table["lockfile"] = lockfile
+    if after.lockfile != before.lockfile:
+        table["lockfile"] = after.lockfile
     return tomlkit.dumps(document)
+
+
+def _lists(declarations: Declarations) -> dict[str, Entries]:
+    return {
+        "kernels": {spec: entry.as_toml() for spec, entry in declarations.kernels.items()},
+        "models": {model: model.as_toml() for model in declarations.models},
+        "packages": {package: package.as_toml() for package in declarations.packages},
+        "exclude": {spec: str(spec) for spec in sorted(declarations.exclude)},
+    }
+
+
+def _model_of(value: Any) -> Model:
+    options = {"name": value} if isinstance(value, str) else dict(value)
+    return Model.of(options.pop("name").strip(), options)
+
+
+_IDENTITIES: dict[str, Callable[[Any], Hashable]] = {
+    "kernels": lambda value: Spec.parse(value if isinstance(value, str) else value["spec"]),
+    "models": _model_of,
+    "packages": Package.named,
+    "exclude": Spec.parse,
+}
+
+
+def _edit_list(items: Any, old: Entries, new: Entries, identify: Callable[[Any], Hashable]) -> None:
+    for index, value in reversed([*enumerate(items.unwrap())]):
+        key = identify(value)
+        if key not in new:
+            del items[index]
+        elif new[key] != old[key]:
+            items[index] = _item(new[key], items)
+    for key, value in new.items():
+        if key not in old:
+            if not items and isinstance(items, tomlkit.items.Array):
+                items.multiline("#" not in items.as_string())
+            items.append(_item(value, items))
+
+
+def _item(value: Any, items: Any) -> Any:
+    if isinstance(items, tomlkit.items.AoT):
+        raise KernelLockError(
+            f"cannot edit a list that is written as `[[tool.{TABLE}.…]]` tables",
+            "make the change in pyproject.toml, then run `kernel-lock lock`",
+        )
+    if isinstance(value, str):
+        return value
+    pairs = ", ".join(f"{key} = {tomlkit.item(each).as_string()}" for key, each in value.items())
+    return tomlkit.value(f"{{ {pairs} }}")
 
 
 def _with_our_table(text: str) -> Any:
