@@ -18,7 +18,7 @@ _RUNNER = f"""
 import sys
 sys.path[:] = filter(None, sys.path)
 import json, runpy
-result = runpy.run_path(sys.argv[1])["report"](*json.loads(sys.argv[2]))
+result = runpy.run_path(sys.argv[1])["report"](*json.load(sys.stdin))
 print("\\n{_MARK}" + json.dumps(result))
 """
 _HOOK_TEST = "import sys; sys.exit(0 if 'kernel_lock.runtime.activation' in sys.modules else 3)"
@@ -42,9 +42,8 @@ def run_script(
 ) -> Any:
     script = Path(__file__).with_name("scripts") / f"{name}.py"
     variables = {"KERNEL_LOCK": "", "HF_HUB_OFFLINE": "1", **(environment or {})}
-    result = _run(
-        [python or sys.executable, "-c", _RUNNER, str(script), json.dumps(arguments)], variables
-    )
+    command = [python or sys.executable, "-c", _RUNNER, str(script)]
+    result = _run(command, variables, json.dumps(arguments))
     if result.returncode < 0:
         raise ScriptError(purpose, f"Python crashed ({signal.strsignal(-result.returncode)})")
     if result.returncode or _MARK not in result.stdout:
@@ -57,13 +56,15 @@ def has_hook(python: Sequence[str]) -> bool:
     return _run([*python, "-c", _HOOK_TEST], {"KERNEL_LOCK": os.devnull}).returncode == 0
 
 
-def _run(command: list[str], variables: Mapping[str, str]) -> subprocess.CompletedProcess[str]:
+def _run(
+    command: list[str], variables: Mapping[str, str], stdin: str = ""
+) -> subprocess.CompletedProcess[str]:
     with file_errors(f"run {command[0]}", "name a Python interpreter"):
         try:
             return subprocess.run(
                 command,
                 env={**os.environ, **variables},
-                stdin=subprocess.DEVNULL,
+                input=stdin,
                 capture_output=True,
                 text=True,
                 errors="replace",

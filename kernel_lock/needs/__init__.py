@@ -1,0 +1,1 @@
+"""What models and packages ask for, worked out without running their code."""

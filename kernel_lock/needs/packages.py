@@ -1,0 +1,128 @@
+"""What a package asks for: an installed distribution, or a folder of source."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_lock.environment.interpreter import run_script
+from kernel_lock.errors import KernelLockError
+from kernel_lock.files import read_text
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.entries import Package, read_kernels
+from kernel_lock.lock.project import PYPROJECT
+from kernel_lock.lock.table import Document, Table
+from kernel_lock.needs.calls import LOADS, Call, find_calls
+from kernel_lock.needs.constants import NotConstantError, constant_named
+from kernel_lock.needs.requests import KernelRequests, NotInstalledError
+from kernel_lock.needs.transformers import Transformers
+
+ENTRY_POINT_GROUP = "kernel_lock"
+_SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
+# diffusers describes its attention kernels with this class, and loads them in this file.
+_DIFFUSERS_LOADS = (*LOADS, "_HubKernelConfig")
+_DIFFUSERS_RELAY = "attention_dispatch.py"
+
+
+@dataclass(frozen=True)
+class PackageCode:
+    name: str
+    version: str | None
+    root: Path
+    files: list[str]
+    statements: list[str]
+    """Its entry points, each the `module:NAME` of a list of kernels."""
+    kernels_version: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}" if self.version else self.name
+
+    def calls(self, part: str = "") -> list[Call]:
+        """Those of the files whose path holds `part`."""
+        files = [file for file in self.files if part in file]
+        if self.name != "diffusers":
+            return find_calls(self.root, files)
+        calls = find_calls(self.root, files, _DIFFUSERS_LOADS)
+        return [c for c in calls if c.kind != "unknown" or not c.file.endswith(_DIFFUSERS_RELAY)]
+
+
+def locate_package(package: Package, project_folder: Path, python: str | None) -> PackageCode:
+    if not package.is_folder:
+        return _installed(package.name, python)
+    folder = project_folder / os.path.expanduser(package.name)
+    if not folder.is_dir():
+        raise NotInstalledError(f"there is no folder {folder}", "check the path")
+    kernels = None
+    with suppress(NotInstalledError):
+        kernels = _installed("kernels", python).version
+    files = sorted(_python_files(folder))
+    return PackageCode(package.name, None, folder, files, _statements(folder), kernels)
+
+
+def package_requests(code: PackageCode, transformers: Callable[[], Transformers]) -> KernelRequests:
+    """A call is optional, as nothing tells on which hardware, or whether, a job reaches it."""
+    if code.name == "transformers":
+        return transformers().everything()
+    requests = KernelRequests(code.kernels_version)
+    for call in code.calls():
+        if call.kind in ("load", "unknown"):
+            requests.add_call(call, Need(call.when, optional=True))
+            continue
+        try:
+            transformers().add_lookup(requests, call)
+        except NotInstalledError:
+            requests.add_call(call, Need())
+            requests.lacks_a_library = True
+    for statement in code.statements:
+        stated = read_kernels(_stated_list(code, statement), "kernels")
+        requests.needs |= {spec: entry.need for spec, entry in stated.items()}
+        requests.unknown.clear()  # Its authors have said what those calls ask for.
+    return requests
+
+
+def _installed(name: str, python: str | None) -> PackageCode:
+    found = run_script(
+        "distribution", [name, ENTRY_POINT_GROUP], purpose=f"look for {name}", python=python
+    )
+    if found is None:
+        raise NotInstalledError(
+            f"{name} is not installed, and its own code says which kernels it needs",
+            "install the release that your job uses, name that job's Python with `--python`, "
+            f"or write `./{name}` for a folder",
+        )
+    root = Path(found["root"])
+    files = sorted(_python_files(root)) if found["files"] is None else found["files"]
+    return PackageCode(name, found["version"], root, files, found["statements"], found["kernels"])
+
+
+def _python_files(root: Path) -> Iterator[str]:
+    for folder, subfolders, names in os.walk(root):
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+            continue
+        # Beside a project's file, `build` holds stale copies of its code.
+        skipped = _SKIPPED_FOLDERS | ({"build"} if {PYPROJECT, "setup.py"} & {*names} else set())
+        subfolders[:] = [each for each in subfolders if each[0] != "." and each not in skipped]
+        relative = Path(folder).relative_to(root)
+        yield from ((relative / name).as_posix() for name in names if name.endswith(".py"))
+
+
+def _statements(folder: Path) -> list[str]:
+    path = folder / PYPROJECT
+    document = Document(path, read_text(path) if path.is_file() else "", f"correct {path}")
+    group = document.parse_toml().table("project").table("entry-points").table(ENTRY_POINT_GROUP)
+    return [group.require(name, str) for name in group.values]
+
+
+def _stated_list(code: PackageCode, statement: str) -> Table:
+    remedy = "tell its authors: it must be a literal list, like `kernels` in `[tool.kernel-lock]`"
+    try:
+        value = constant_named(
+            "".join(statement.split()).replace(":", "."), [code.root, code.root / "src"]
+        )
+    except (NotConstantError, RecursionError, LookupError, TypeError):
+        raise KernelLockError(
+            f"{code} states its kernels in `{statement}`, which can't be read", remedy
+        ) from None
+    return Table(Document(f"{statement} of {code}", "", remedy), "", {"kernels": value})

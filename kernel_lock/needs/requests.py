@@ -1,0 +1,49 @@
+"""The requests of one model or package, as they are gathered."""
+
+from dataclasses import dataclass, field
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.variant import parse_release
+from kernel_lock.needs.calls import Call
+
+
+class NotInstalledError(KernelLockError):
+    """What would say which kernels are needed is not in this environment."""
+
+
+@dataclass
+class KernelRequests:
+    kernels_version: str | None
+    """Of the installed `kernels`, which decides what a request with no version means."""
+    needs: dict[Spec, Need] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+    """The requests that could not be worked out: where each is made, and why not."""
+    notes: list[str] = field(default_factory=list)
+    estimated: bool = False
+    lacks_a_library: bool = False
+    """A fuller environment would have given a better answer."""
+
+    def add(self, spec: Spec, need: Need) -> None:
+        self.needs[spec] = self.needs.get(spec, need) | need
+
+    def add_request(
+        self, place: str, need: Need, repo: str, revision: str | None, version: int | str | None
+    ) -> None:
+        needs_ref = (parse_release(self.kernels_version or "") or (0, 15)) >= (0, 15)
+        if revision is None and version is None and needs_ref:
+            self.unknown[place] = f"{repo} has no version there, which this `kernels` refuses"
+            return
+        try:
+            self.add(Spec.of_request(repo, revision, version), need)
+        except KernelLockError as error:
+            self.unknown[place] = error.cause
+
+    def add_call(self, call: Call, need: Need) -> None:
+        if call.kind == "load":
+            self.add_request(call.location, need, call.name, call.revision, call.version)
+        elif call.kind == "unknown":
+            self.unknown[call.location] = call.name
+        else:
+            self.unknown[call.location] = f"`{call.name}` needs transformers to look it up"
