@@ -9,7 +9,18 @@ from tests.environments import ROOT
 
 PACKAGE = ROOT / "kernel_lock"
 # Each may import those before it. Modules at the top of the package serve all.
-ROOMS = ["lock", "hub", "store", "environment", "resolve", "runtime", "doctor", "api", "cli"]
+ROOMS = [
+    "lock",
+    "hub",
+    "store",
+    "environment",
+    "needs",
+    "resolve",
+    "runtime",
+    "doctor",
+    "api",
+    "cli",
+]
 FORBIDDEN = {
     "lock": ("huggingface_hub", "httpx", "kernels", "torch"),
     "hub": ("kernels", "torch"),

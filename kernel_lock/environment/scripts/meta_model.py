@@ -1,0 +1,140 @@
+"""Building models with no weights, to see which of their parts transformers would swap."""
+
+import copy
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+_ATTENTION_KEYS = ("attn_implementation", "_attn_implementation")
+
+
+class _Request(BaseException):
+    """Ends the resolution of an attention at its request. No `except Exception` stops it."""
+
+
+def report(models: list[dict[str, Any]], fallbacks: dict[str, dict[str, str]]) -> list[Any]:
+    """Each model is a `config`, and the `attention` settings to resolve for it.
+
+    `fallbacks` has the table of flash attention for each type of device.
+    """
+    os.environ["USE_HUB_KERNELS"] = "YES"
+    import kernels
+
+    # Some models load a kernel as they are imported or built. Here, none may run.
+    with patch.object(kernels, "get_kernel", side_effect=FileNotFoundError):
+        return [_describe(model["config"], model["attention"], fallbacks) for model in models]
+
+
+def _describe(
+    config: dict[str, Any], attention: list[str], fallbacks: dict[str, dict[str, str]]
+) -> dict[str, Any]:
+    import transformers
+
+    try:
+        modules = [module for model in _build(config) for module in model.modules()]
+    except Exception as error:
+        return {"failure": " ".join(f"{type(error).__name__}: {error}".split())[:200]}
+    root = Path(transformers.__file__).parent
+    bases = {base for kind in set(map(type, modules)) for base in kind.__mro__}
+    files = {Path(getattr(sys.modules[base.__module__], "__file__", "")) for base in bases}
+    parts = {type(each): each for each in modules if isinstance(each, transformers.PreTrainedModel)}
+    return {
+        "layers": sorted({name for module in modules for name in _layer_names(module)}),
+        "files": sorted(
+            f.relative_to(root).as_posix() for f in files if root / "models" in f.parents
+        ),
+        "attention": {
+            setting: {
+                device: [_resolve(part, setting, device, table) for part in parts.values()]
+                for device, table in fallbacks.items()
+            }
+            for setting in attention
+        },
+    }
+
+
+def _build(values: dict[str, Any]) -> Iterator[Any]:
+    """The model with each of its heads, as a job can load any of them from one checkpoint."""
+    import torch
+    import transformers
+
+    config = transformers.CONFIG_MAPPING[_model_type(values)].from_dict(_without_attention(values))
+    errors, classes = {}, _class_names(config)
+    for name in classes:
+        try:
+            with torch.device("meta"):
+                yield getattr(transformers, name)(copy.deepcopy(config))
+        except Exception as error:
+            errors[name] = error
+    if not classes:
+        raise LookupError(f"no class builds a {config.model_type}")
+    # Another head may not suit this configuration. The one that it names must.
+    if classes[0] in errors and (config.architectures or len(errors) == len(classes)):
+        raise errors[classes[0]]
+
+
+def _model_type(values: dict[str, Any]) -> str:
+    import transformers
+
+    model_type: str = values["model_type"]
+    # GGUF spells `qwen3_moe` as `qwen3moe`.
+    alike = (name for name in transformers.CONFIG_MAPPING if name.replace("_", "") == model_type)
+    return model_type if model_type in transformers.CONFIG_MAPPING else next(alike, model_type)
+
+
+def _class_names(config: Any) -> list[str]:
+    import transformers
+    from transformers.models.auto import modeling_auto
+
+    names = [name for name in config.architectures or () if hasattr(transformers, name)]
+    for title, table in vars(modeling_auto).items():
+        if title.startswith("MODEL_") and title.endswith("_MAPPING_NAMES"):
+            found = table.get(config.model_type, ())
+            names += [found] if isinstance(found, str) else found
+    return list(dict.fromkeys(names))
+
+
+def _without_attention(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_attention(v) for key, v in value.items() if key not in _ATTENTION_KEYS}
+
+
+def _layer_names(module: Any) -> Iterator[str]:
+    functions = {**getattr(module, "_hidden_kernels", {}), **getattr(module, "_kernel_funcs", {})}
+    for part in (module, *functions.values()):
+        name = getattr(type(part), "kernel_layer_name", None)
+        applies = getattr(type(part), "kernel_condition", None)
+        if name and (applies is None or applies(part)):
+            yield str(name)
+
+
+def _resolve(model: Any, setting: str, device: str, fallbacks: dict[str, str]) -> dict[str, Any]:
+    """As on that device, and with no flash attention from pip: the job's machine may have none."""
+    from transformers import modeling_flash_attention_utils as flash
+    from transformers import modeling_utils
+    from transformers.integrations import hub_kernels
+
+    def get_kernel(repo: str, revision: Any = None, version: Any = None, **_: Any) -> None:
+        raise _Request(repo, revision, version)
+
+    not_installed = {
+        number: {**facts, "general_availability_check": lambda: False}
+        for number, facts in flash.FLASH_ATTENTION_COMPATIBILITY_MATRIX.items()
+    }
+    try:
+        with (
+            patch.dict(flash.FLASH_ATTENTION_COMPATIBILITY_MATRIX, not_installed),
+            patch.dict(flash.FLASH_ATTN_KERNEL_FALLBACK, fallbacks),
+            patch.object(modeling_utils, "get_device_type", lambda *_: device, create=True),
+            patch.object(hub_kernels, "get_kernel", get_kernel),
+        ):
+            model._check_and_adjust_attn_implementation(setting, is_init_check=True)
+    except _Request as request:
+        return {"request": request.args}
+    except (ValueError, ImportError) as error:
+        return {"refusal": str(error).partition(". ")[0]}
+    return {}

@@ -1,0 +1,184 @@
+"""What the installed transformers can ask for, from its own tables and code."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kernel_lock.environment.interpreter import run_script
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.condition import EVERYWHERE, Condition, Hardware, backend_of
+from kernel_lock.needs.calls import Call, find_calls
+from kernel_lock.needs.requests import KernelRequests, NotInstalledError
+
+DEVICES = ("cpu", "cuda", "mps", "rocm", "xpu")
+"""Those on which transformers takes its attention from the Hub."""
+
+# transformers decides these in code, often in the first forward pass, and has no table of them.
+# A call that is not listed may be made anywhere, and the model runs without its kernel.
+_HARDWARE = {
+    name: Condition.parse(text)
+    for name, text in {
+        "deep-gemm": "cuda and gpu >= 9.0 and gpu < 11.0",
+        "finegrained-fp8": "(cuda and gpu >= 8.9) or rocm or xpu",
+        "fp8-fbgemm": "xpu",
+        "gpt-oss-triton-kernels": "cpu or (cuda and gpu >= 7.5) or rocm or xpu",
+        "megablocks": "cpu or xpu",
+        "mlx-quantization-metal-kernels": "metal",
+        "nvfp4-gemm": "cuda and gpu >= 10.0",
+        "quantization-eetq": "cuda or rocm",
+        "sonic-moe": "cuda and gpu >= 9.0",
+    }.items()
+}
+# Attention that its code names. Asking for their versions at once saves a process for each.
+_FROM_ITS_CODE = ["ggml-org/ggml-attn", "MiniMaxAI/msa"]
+# These hand on what their callers ask for, which the tables cover, or only serve its own tests.
+_RELAYS = re.compile(
+    r"(?:hub_kernels|kernel_config|import_utils|msa_attention|testing_utils|modular_\w+)\.py$"
+)
+
+
+def on_devices(devices: Iterable[str]) -> Condition:
+    devices = set(devices)
+    if devices.issuperset(DEVICES):
+        return EVERYWHERE
+    return Condition.of(Hardware(backend_of(device)) for device in devices)
+
+
+class Transformers:
+    def __init__(self, python: str | None) -> None:
+        self._python = python
+        self._tables = self._read_tables(_FROM_ITS_CODE)
+        self._root = Path(self._tables["root"])
+        self.has_torch: bool = self._tables["has_torch"]
+        self.has_layers = self._tables["layers"] is not None
+        """It has none without a release of `kernels` that it accepts."""
+
+    def __str__(self) -> str:
+        return f"transformers {self._tables['version']}"
+
+    def new_requests(self) -> KernelRequests:
+        requests = KernelRequests(self._tables["kernels"], lacks_a_library=not self.has_layers)
+        if not self.has_layers:
+            requests.unknown[f"the layers of {self}"] = "it needs a `kernels` that it accepts"
+        return requests
+
+    def everything(self) -> KernelRequests:
+        requests = self.new_requests()
+        self.add_layers(requests)
+        self.add_calls(requests, self.calls_in([""]))
+        for name, entry in self._tables["lazy"].items():
+            self._add_lazy(requests, name, entry)
+        for setting in [*self._tables["attention_devices"], *self.attention_fallbacks("cuda")]:
+            self.add_attention(requests, setting, optional=True, where_it_runs=True)
+        requests.needs = {spec: Need(need.when, True) for spec, need in requests.needs.items()}
+        return requests
+
+    @cached_property
+    def uses_layers_by_default(self) -> bool:
+        return b'"use_kernels", False' not in (self._root / "modeling_utils.py").read_bytes()
+
+    def calls_in(self, prefixes: Collection[str]) -> list[Call]:
+        """Those of the files whose path in the library starts with one of these."""
+        files = [
+            f"{self._root.name}/{file}" for file in self._files if file.startswith((*prefixes,))
+        ]
+        return find_calls(self._root.parent, files) if prefixes else []
+
+    def add_layers(self, requests: KernelRequests, names: Collection[str] | None = None) -> None:
+        """For every device and mode. With no names, all layers, each of which is then optional."""
+        for layer in self._tables["layers"] or ():
+            if names is None or layer["name"] in names:
+                devices = [layer["device"]]
+                if devices == ["cuda"] and not self._tables["tells_rocm_from_cuda"]:
+                    devices.append("rocm")
+                when = Condition.of(Hardware(backend_of(each), *layer["gpus"]) for each in devices)
+                need = Need(when, optional=names is None)
+                requests.add_request(f"the layer {layer['name']}", need, *layer["request"])
+
+    def add_calls(self, requests: KernelRequests, calls: Iterable[Call]) -> None:
+        """Calls in the library's own code."""
+        for call in calls:
+            if call.kind in ("attention", "compatible"):
+                self.add_attention(requests, call.name, optional=True, where_it_runs=True)
+            elif call.kind == "lazy":
+                self._add_lazy(requests, call.location, self._tables["lazy"].get(call.name))
+            else:
+                requests.add_call(call, _need_of(call.name))
+
+    def add_lookup(self, requests: KernelRequests, call: Call) -> None:
+        """A call in other code that names its kernel through this library."""
+        if call.kind != "lazy":
+            self.add_attention(requests, call.name, optional=True)
+        elif entry := self._tables["lazy"].get(call.name):
+            requests.add_request(call.location, Need(optional=True), *_request_of(entry))
+
+    def add_attention(
+        self, requests: KernelRequests, setting: str, *, optional: bool, where_it_runs: bool = False
+    ) -> None:
+        """`[prefix|]org/name[@revision][:function]`, or the fallback of `flash_attention_N`.
+
+        `where_it_runs` leaves out the devices for which the library knows a kernel to be useless.
+        """
+        name = setting.rpartition("|")[2].partition(":")[0].strip()
+        devices = self._tables["attention_devices"].get(name, DEVICES) if where_it_runs else DEVICES
+        chosen = {device: self.attention_fallbacks(device).get(name, name) for device in devices}
+        for kernel in {each for each in chosen.values() if "/" in each}:
+            repo, _, revision = kernel.partition("@")
+            request = (repo, revision or None, None if revision else self._attention_version(repo))
+            asking = [device for device in devices if chosen[device] == kernel]
+            self.add_attention_request(requests, request, asking, optional=optional)
+
+    def add_attention_request(
+        self, requests: KernelRequests, request: Any, devices: list[str], *, optional: bool
+    ) -> None:
+        repo, revision, version = request
+        need = Need(on_devices(devices), optional)
+        requests.add_request(f"the attention {repo}", need, repo, revision, version)
+        if repo.endswith("/msa") and revision is None:  # Its forward pass loads it again, as v0.
+            requests.add_request(
+                f"the attention {repo}", replace(need, optional=True), repo, None, 0
+            )
+
+    def attention_fallbacks(self, device: str) -> dict[str, str]:
+        return dict(self._tables["attention_fallbacks"]["rocm" if device == "rocm" else "other"])
+
+    def _attention_version(self, repo: str) -> Any:
+        versions = self._tables["attention_versions"]
+        if repo not in versions:
+            versions[repo] = self._read_tables([repo])["attention_versions"][repo]
+        return versions[repo]
+
+    def _add_lazy(self, requests: KernelRequests, place: str, entry: dict[str, Any] | None) -> None:
+        if entry:
+            requests.add_request(place, _need_of(entry["repo_id"]), *_request_of(entry))
+
+    @cached_property
+    def _files(self) -> list[str]:
+        paths = (path.relative_to(self._root).as_posix() for path in self._root.rglob("*.py"))
+        return sorted(path for path in paths if not _RELAYS.search(path))
+
+    def _read_tables(self, attention_repos: list[str]) -> dict[str, Any]:
+        tables: dict[str, Any] | None = run_script(
+            "transformers_tables",
+            [attention_repos],
+            purpose="read the tables of transformers",
+            python=self._python,
+        )
+        if tables is None:
+            raise NotInstalledError(
+                "transformers is not installed, and its own tables say which kernels it needs",
+                "install the release that your job uses, or name that job's Python with `--python`",
+            )
+        return tables
+
+
+def _need_of(repo: str) -> Need:
+    when = _HARDWARE.get(repo.rpartition("/")[2])
+    return Need(when) if when else Need(optional=True)
+
+
+def _request_of(entry: dict[str, Any]) -> tuple[str, str | None, int | None]:
+    return entry["repo_id"], entry.get("revision"), entry.get("version")
