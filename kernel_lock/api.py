@@ -3,7 +3,7 @@
 import os
 
 from kernel_lock.doctor.environment import examine
-from kernel_lock.environment.machine import probe_here
+from kernel_lock.environment.machine import probe, probe_here
 from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
@@ -27,7 +27,8 @@ def sync(
     """
 
     def choose() -> Selection:
-        return select_here(read_lock(find_lock(_location(path))), probe_here().target)
+        machine = probe() if strict else probe_here()  # A verdict depends on the GPU too.
+        return select_here(read_lock(find_lock(_location(path))), machine.target)
 
     bundle = None if source is None else os.fspath(source)
     for gap in sync_job(choose, source=bundle, distributed=distributed, strict=strict).gaps:

@@ -7,6 +7,11 @@ import click
 from kernel_lock import __version__
 from kernel_lock.cli import options
 
+_MODEL_OPTIONS = (
+    *("attn_implementation", "experts_implementation", "use_kernels", "gguf_file"),
+    *("quantization", "continuous_batching", "attention_backend"),
+)
+
 
 @click.group(cls=options.Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-V", "--version", message="%(prog)s %(version)s")
@@ -24,62 +29,69 @@ def kernel_lock() -> None:
 
 @kernel_lock.command()
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
+@click.option("--when", metavar="HARDWARE", help="Where a SPEC is asked for, as in `cuda or rocm`.")
+@click.option("--optional", is_flag=True, help="The code gets by without a SPEC.")
+@click.option("--asked-by", metavar="NAME", help="`project`, or the package that asks for a SPEC.")
+@options.models
+@click.option("--attn-implementation", metavar="NAME", help="As passed to `from_pretrained`.")
+@click.option("--experts-implementation", metavar="NAME", help="As passed to `from_pretrained`.")
 @click.option(
-    "--model",
-    "models",
-    multiple=True,
-    type=click.Path(),
-    metavar="ID_OR_PATH",
-    help="Add what this model's config.json calls for. Repeatable.",
+    "--use-kernels/--no-use-kernels", default=None, help="As passed to `from_pretrained`."
 )
+@click.option("--gguf-file", metavar="NAME", help="As passed to `from_pretrained`.")
+@click.option("--quantization", metavar="METHOD", help="One that is applied as the model loads.")
 @click.option(
-    "--from",
-    "libraries",
-    multiple=True,
-    type=click.Choice(["transformers", "diffusers"], case_sensitive=False),
-    help="Add all that the installed library can ask for. Repeatable.",
+    "--continuous-batching", flag_value=True, default=None, help="The job calls `generate_batch`."
 )
+@click.option("--attention-backend", metavar="NAME", help="As passed to diffusers.")
+@options.packages
 @options.python
 @options.dry_run
 @options.new_lock
 def add(**arguments: Any) -> None:
-    """Declare and lock kernels.
+    """Declare and lock kernels, or the models and packages that ask for them.
 
     A SPEC is `org/name@ref`, as the code asks for it: `@v2` for `version=2`, or a branch,
     tag or commit for `revision=`. A bare `org/name` means its newest version.
     """
-    if not (arguments["specs"] or arguments["models"] or arguments["libraries"]):
+    if not (arguments["specs"] or arguments["models"] or arguments["packages"]):
         raise click.UsageError(
             "Name a SPEC, such as kernels-community/activation@v1, or a --model."
         )
+    options.only_with("a SPEC", arguments["specs"], "when", "optional", "asked_by")
+    options.only_with("--model", arguments["models"], *_MODEL_OPTIONS)
     from kernel_lock.cli import locking
 
     locking.add(**arguments)
 
 
 @kernel_lock.command()
-@click.argument(
-    "names", nargs=-1, required=True, metavar="SPEC...", shell_complete=options.complete_locked
-)
+@click.argument("names", nargs=-1, metavar="[SPEC]...", shell_complete=options.complete_locked)
+@options.models
+@options.packages
 @options.dry_run
 @options.lock
 def remove(**arguments: Any) -> None:
-    """Drop kernels from the declarations and the lock.
+    """Drop kernels, models or packages from the declarations and the lock.
 
     A SPEC may leave out the publisher or the ref.
     """
+    if not (arguments["names"] or arguments["models"] or arguments["packages"]):
+        raise click.UsageError("Name a SPEC, a --model or a package with --from.")
     from kernel_lock.cli import locking
 
     locking.remove(**arguments)
 
 
 @kernel_lock.command()
+@options.python
 @options.dry_run
 @options.lock
 def lock(**arguments: Any) -> None:
     """Make the lock match the declarations, moving no pin.
 
-    This also rebuilds a lock that has a merge conflict.
+    It follows an upgrade of a declared model's or package's library, and rebuilds
+    a lock that has a merge conflict.
     """
     from kernel_lock.cli import locking
 
@@ -92,6 +104,7 @@ def lock(**arguments: Any) -> None:
 @click.option(
     "--allow-lost-targets", is_flag=True, help="Go ahead even if a declared target loses its build."
 )
+@options.python
 @options.dry_run
 @options.lock
 def update(**arguments: Any) -> None:
@@ -144,8 +157,8 @@ def run(**arguments: Any) -> None:
 def check(**arguments: Any) -> None:
     """Check, offline, that the lock is up to date.
 
-    It must match the declarations, have a build for each target, and hold the versions
-    that the installed transformers and diffusers ask for.
+    It must match the declarations, have a build for each target, and hold what
+    the declared models and packages ask for with the installed libraries.
     """
     from kernel_lock.cli import checking
 

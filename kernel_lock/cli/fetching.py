@@ -28,7 +28,9 @@ def sync(
 ) -> None:
     with fetch_progress() as progress:
         selection = sync_job(
-            lambda: chosen_builds(read_lock(find_lock(lock)), targets, all_variants, python),
+            lambda: chosen_builds(
+                read_lock(find_lock(lock)), targets, all_variants, python, strict
+            ),
             source=source,
             distributed=distributed,
             strict=strict,

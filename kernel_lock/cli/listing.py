@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import reduce
+from operator import or_
 from typing import Literal
 
 from rich.console import Console
@@ -11,6 +13,8 @@ from rich.text import Text
 
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
+from kernel_lock.lock.asker import DECLARED, PROJECT, Need
+from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
 from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
@@ -38,6 +42,8 @@ class Row:
     cached: str
     signature: str
     required_by: list[str]
+    asked_by: list[str]
+    when: str | None
 
 
 def show(
@@ -50,22 +56,25 @@ def show(
     try:
         selection = chosen_builds(pins, targets, False, python)
     except NoTorchError:
-        output.say("note:", "torch is not installed, so these figures cover all builds", "cyan")
+        output.note("torch is not installed, so these figures cover all builds")
         selection = select_all(pins)
     rows = [_row(pin, selection) for pin in pins.pins.values()]
-    declined = [str(spec) for spec in sorted(pins.declined)]
+    unpinned = {
+        why: [*map(str, sorted(getattr(pins, why)))]
+        for why in ("declined", "absent", "excluded", "skipped")
+    }
     if as_json:
-        output.print_json({"kernels": [asdict(row) for row in rows], "declined": declined})
-    elif rows or declined:
-        _print_table(
-            [*map(_cells, rows), *({"Kernel": spec, "Commit": "declined"} for spec in declined)]
-        )
+        output.print_json({"kernels": [asdict(row) for row in rows], **unpinned})
+    elif rows or any(unpinned.values()):
+        others = ({"Kernel": spec, "Commit": why} for why in unpinned for spec in unpinned[why])
+        _print_table([*map(_cells, rows), *others])
     else:
         output.say("Nothing is locked")
 
 
 def _row(pin: Pin, selection: Selection) -> Row:
     selected = selection.builds_of(pin.spec)
+    when = reduce(or_, selection.lock.needs_of(pin) or [Need()]).when
     return Row(
         spec=str(pin.spec),
         commit=pin.commit,
@@ -78,13 +87,20 @@ def _row(pin: Pin, selection: Selection) -> Row:
         cached=_cached(pin, selection),
         signature=_signature(pin),
         required_by=[str(spec) for spec in pin.required_by],
+        asked_by=_askers(pin, selection.lock),
+        when=str(when) if when != EVERYWHERE else None,
     )
+
+
+def _askers(pin: Pin, lock: Lock) -> list[str]:
+    names = [PROJECT if each.name == DECLARED else each.name for each in lock.askers_of(pin.spec)]
+    return list(dict.fromkeys(names)) or ([] if pin.required_by else [PROJECT])
 
 
 def _cached(pin: Pin, selection: Selection) -> str:
     states = {Cache().state(pin, build) for build in selection.builds_of(pin.spec)}
     if not states:
-        return "no-build" if pin.spec in selection.names else "not-needed"
+        return "no-build" if pin.spec in selection.needed else "not-needed"
     if "damaged" in states:
         return "damaged"
     return "partly" if len(states) > 1 else "yes" if "cached" in states else "no"
@@ -109,7 +125,8 @@ def _cells(row: Row) -> dict[str, str]:
         "Size": byte_size(row.size) if row.selected else "",
         "Cached": row.cached,
         "Signature": "" if row.signature == "none" else row.signature,
-        "Needed by": some(row.required_by, limit=2) or "project",
+        "Needed by": some([*row.asked_by, *row.required_by], limit=2),
+        "Only on": row.when or "",
     }
 
 

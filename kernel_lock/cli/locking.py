@@ -1,16 +1,21 @@
 """The commands that change the lock: `add`, `remove`, `lock`, `update` and `import`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from kernel_lock.cli import output
-from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.condition import EVERYWHERE, Condition
+from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.project import Project, find_project
-from kernel_lock.resolve.changes import Change
+from kernel_lock.lock.spec import parse_name
+from kernel_lock.resolve import operations
+from kernel_lock.resolve.changes import Change, changes_between
+from kernel_lock.resolve.draft import Outcome
 from kernel_lock.resolve.importing import import_lock
-from kernel_lock.resolve.libraries import Wishes, require_library
-from kernel_lock.resolve.models import model_wishes, read_config
-from kernel_lock.resolve.relock import Outcome, Request, relock
+from kernel_lock.resolve.relock import Operation, relock
 
 _VERBS = {
     "add": ("Added", "green"),
@@ -23,84 +28,79 @@ _VERBS = {
 def add(
     specs: Sequence[str],
     models: Sequence[str],
-    libraries: Sequence[str],
+    packages: Sequence[str],
+    when: str | None,
+    optional: bool,
+    asked_by: str | None,
     python: str | None,
     dry_run: bool,
     lock: str | None,
+    **model_options: str | bool | None,
 ) -> None:
     project = find_project(lock, create=True)
-    needed, optional = Wishes(), Wishes()
-    if models:
-        with output.busy("Reading the tables of transformers"):
-            configs = [read_config(model) for model in models]
-            transformers = require_library("transformers", python)
-        for model, config in zip(models, configs, strict=True):
-            wishes = model_wishes(config, transformers)
-            needed.update(wishes)
-            if not wishes.specs:
-                output.say("note:", f"{model} needs no kernel by default in {transformers}", "cyan")
-    for name in libraries:
-        with output.busy(f"Reading the tables of {name}"):
-            optional.update(require_library(name, python).everything())
-    for subject, reason in sorted({**needed.skipped, **optional.skipped}.items()):
-        output.say("Skipped", f"{subject}: {reason}", "yellow")
-    outcome = _relock(
-        project,
-        Request(
-            add=[*specs, *map(str, sorted(needed.specs))],
-            add_if_possible=sorted(optional.specs),
-            create=True,
-            dry_run=dry_run,
-        ),
+    options = {name.replace("_", "-"): value for name, value in model_options.items()}
+    operation = partial(
+        operations.add,
+        names=[*map(parse_name, specs)],
+        entries=_entries(project, models, packages, options),
+        need=Need(EVERYWHERE if when is None else Condition.parse(when), optional),
+        asked_by=asked_by and Package.named(asked_by).name,
     )
-    if optional.specs and optional.specs <= outcome.skipped.keys():
-        raise KernelLockError(
-            f"none of the kernels of {' and '.join(libraries)} could be locked",
-            "see the reasons above",
-        )
+    _relock(project, operation, dry_run, python=python, create=True)
 
 
-def remove(names: Sequence[str], dry_run: bool, lock: str | None) -> None:
-    _relock(find_project(lock), Request(remove=names, dry_run=dry_run))
-
-
-def lock(dry_run: bool, lock: str | None) -> None:
-    _relock(find_project(lock), Request(dry_run=dry_run))
-
-
-def update(
+def remove(
     names: Sequence[str],
-    precise: str | None,
-    allow_lost_targets: bool,
+    models: Sequence[str],
+    packages: Sequence[str],
     dry_run: bool,
     lock: str | None,
 ) -> None:
-    request = Request(
-        update=names, precise=precise, allow_lost_targets=allow_lost_targets, dry_run=dry_run
-    )
-    _relock(find_project(lock), request)
+    project = find_project(lock)
+    entries = _entries(project, models, packages, {})
+    _relock(project, partial(operations.remove, names=names, entries=entries), dry_run)
+
+
+def lock(python: str | None, dry_run: bool, lock: str | None) -> None:
+    _relock(find_project(lock), operations.lock, dry_run, python=python)
+
+
+def update(python: str | None, dry_run: bool, lock: str | None, **choices: Any) -> None:
+    operation = partial(operations.update, **choices)
+    _relock(find_project(lock), operation, dry_run, python=python, rebuild=False)
 
 
 def import_upstream(file: str | None, lock: str | None) -> None:
     project = find_project(lock, create=True)
     with output.busy("Resolving"):
         outcome = import_lock(project, Path(file) if file else None)
-    _report(outcome, dry_run=False)
+    report(outcome)
 
 
-def _relock(project: Project, request: Request) -> Outcome:
+def _entries(
+    project: Project, models: Sequence[str], packages: Sequence[str], options: dict[str, Any]
+) -> list[Model | Package]:
+    return [
+        *(Model.typed(text, options, project.folder) for text in models),
+        *(Package.typed(text, project.folder) for text in packages),
+    ]
+
+
+def _relock(project: Project, operation: Operation, dry_run: bool, **options: Any) -> None:
     with output.busy("Resolving"):
-        outcome = relock(project, request)
-    _report(outcome, request.dry_run)
-    return outcome
+        outcome = relock(project, operation, dry_run=dry_run, **options)
+    report(outcome, dry_run)
 
 
-def _report(outcome: Outcome, dry_run: bool) -> None:
-    for spec, reason in outcome.skipped.items():
-        output.say("Skipped", f"{spec}: {reason}", "yellow")
-    for change in outcome.changes:
+def report(outcome: Outcome, dry_run: bool = False) -> None:
+    changes = changes_between(outcome.old, outcome.new)
+    for subject, reason in outcome.skipped.items():
+        output.say("Skipped", f"{subject}: {reason}", "yellow")
+    for change in changes:
         _report_change(change, dry_run)
-    for warning in outcome.warnings:
+    for note in outcome.notes:
+        output.note(note)
+    for warning in [*(text for change in changes for text in change.warnings()), *outcome.warnings]:
         output.warn(warning)
     if outcome.files:
         files = " and ".join(map(output.short, outcome.files))

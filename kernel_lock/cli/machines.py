@@ -25,14 +25,14 @@ def show_target(python: str | None, as_json: bool) -> None:
 
 
 def chosen_builds(
-    lock: Lock, targets: Sequence[str], all_variants: bool, python: str | None
+    lock: Lock, targets: Sequence[str], all_variants: bool, python: str | None, gpu: bool = False
 ) -> Selection:
-    """The builds that the options name. With none, this machine's."""
+    """The builds that the options name. With none, this machine's. Asking for its `gpu` is slow."""
     if all_variants and (targets or python):
         raise click.UsageError("--all-variants leaves nothing for --target or --python to choose.")
     if all_variants:
         return select_all(lock)
     if not targets:
-        return select_here(lock, probe(python, gpu=False).target)
+        return select_here(lock, probe(python, gpu=gpu).target)
     named = [Target.parse(text) for text in targets]
-    return select(lock, [*named, probe(python, gpu=False).target] if python else named)
+    return select(lock, [*named, probe(python, gpu=gpu).target] if python else named)

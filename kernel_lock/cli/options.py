@@ -63,6 +63,14 @@ def not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str |
     return value
 
 
+def only_with(subject: str, given: object, *names: str) -> None:
+    """Refuse these options if what they describe is not given."""
+    context = click.get_current_context()
+    for name in () if given else names:
+        if context.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} goes with {subject}.")
+
+
 def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
     from kernel_lock.lock.project import find_lock
     from kernel_lock.lock.reader import read_lock
@@ -98,6 +106,22 @@ targets = click.option(
     multiple=True,
     metavar="TARGET",
     help="Another machine, as `kernel-lock target` prints it there. Repeatable.",
+)
+models = click.option(
+    "--model",
+    "models",
+    multiple=True,
+    type=click.Path(),
+    metavar="ID_OR_PATH",
+    help="A model, adapter or pipeline, with the kernels that it loads. Repeatable.",
+)
+packages = click.option(
+    "--from",
+    "packages",
+    multiple=True,
+    type=click.Path(),
+    metavar="PACKAGE",
+    help="An installed package or a folder of code, with all that it can ask for. Repeatable.",
 )
 all_variants = click.option("--all-variants", is_flag=True, help="Every build of every kernel.")
 source = click.option(

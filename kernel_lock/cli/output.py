@@ -18,6 +18,10 @@ def say(label: str, text: str = "", colour: str | None = "green", *, err: bool =
     click.echo(line, err=err, color=False if os.environ.get("NO_COLOR") else None)
 
 
+def note(text: str) -> None:
+    say("note:", text, "cyan")
+
+
 def warn(text: str) -> None:
     say("warning:", text, "yellow")
 

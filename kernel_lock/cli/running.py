@@ -57,10 +57,15 @@ def _warn_if_stale(path: Path, lock: Lock) -> None:
 
 
 def _start_recording(lock: str | None) -> Path:
-    from kernel_lock.resolve.relock import Request, relock
+    from kernel_lock.resolve import operations
+    from kernel_lock.resolve.relock import relock
 
     project = find_project(lock, create=True)
     if not project.lock_path.exists():
-        relock(project, Request(create=True))
+        relock(project, operations.lock, create=True)
     os.environ[RECORD_VARIABLE] = "1"
+    output.note(
+        "a recording sees one machine's path: another GPU, or a node without nvcc, may ask for "
+        "other kernels. `kernel-lock add --model` covers those."
+    )
     return project.lock_path

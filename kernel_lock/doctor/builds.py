@@ -10,6 +10,7 @@ from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.selection import select_here
 from kernel_lock.lock.support import is_below_minver, why_unloadable
 from kernel_lock.lock.target import NoTorchError
+from kernel_lock.resolve.askers_check import assumptions
 from kernel_lock.resolve.check import gap_finding
 from kernel_lock.store.cache import Cache
 from kernel_lock.text import count, some
@@ -22,18 +23,21 @@ def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool)
         remedy = "install torch, or name the job's interpreter with `--python`"
         return [Finding(code="torch-missing", message=error.cause, remedy=remedy)]
     findings = [gap_finding(gap) for gap in selection.gaps]
+    findings += assumptions(lock, [machine.target])
     ready = []
     for pin, builds in selection:
+        if pin.spec not in selection.needed:
+            continue
         found = [
             finding
             for build in builds
             for finding in (*_in_the_cache(pin, build), *_requirements(pin, build, machine))
         ]
-        if not found and not any(gap.pin is pin for gap in selection.gaps):
+        if not found and not any(gap.spec == pin.spec for gap in selection.gaps):
             ready.append(pin)
         findings += [*found, *_remarks(pin)]
     # A kernel can't be imported before what it depends on is in order.
-    if load and machine.kernels and len(ready) == len(selection.names):
+    if load and machine.kernels and len(ready) == len(selection.needed):
         failures = {
             pin.spec: failure for pin in ready if (failure := _load(pin, lock_path, machine))
         }

@@ -15,7 +15,9 @@ from kernel_lock.lock.choice import RELEASES
 from kernel_lock.lock.project import Project, find_lock, find_project
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.variant import dotted
-from kernel_lock.resolve.check import check_declarations, check_libraries
+from kernel_lock.needs.libraries import Libraries
+from kernel_lock.resolve.askers_check import check_askers
+from kernel_lock.resolve.check import check_declarations
 from kernel_lock.runtime.activation import active_location
 
 
@@ -35,7 +37,7 @@ def examine(
     findings += examine_builds(lock, project.lock_path, machine, load=load)
     if load:  # Importing the libraries takes seconds, so it goes with the slow check.
         try:
-            findings += check_libraries(lock, python)
+            findings += check_askers(declarations, lock, Libraries(project.folder, python))[1]
         except KernelLockError as error:
             findings.append(finding_of(error, "library-broken"))
     return findings

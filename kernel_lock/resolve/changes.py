@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernel_lock.lock.model import Lock, Pin
-from kernel_lock.lock.selection import Gap, select
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.target import Target
 from kernel_lock.text import count, some
 
 
@@ -69,17 +67,6 @@ def changes_between(old: Lock, new: Lock) -> list[Change]:
         elif not after and spec not in new.declined:
             changes.append(Change("remove", spec, before))
     return changes
-
-
-def lost_targets(old: Lock, new: Lock, targets: tuple[Target, ...]) -> list[Gap]:
-    """Gaps that moving pins has opened, even by way of a new dependency."""
-    before = {(gap.pin.spec, gap.target) for gap in select(old, targets).gaps}
-    return [
-        gap
-        for gap in select(new, targets).gaps
-        if (gap.pin.spec, gap.target) not in before
-        and any(spec in old.pins for spec in (gap.pin.spec, *gap.pin.required_by))
-    ]
 
 
 def _build_names(pin: Pin | None) -> set[str]:

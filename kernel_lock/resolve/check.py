@@ -1,20 +1,15 @@
 """The offline gate: does the lock still say what the project needs?"""
 
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain
-
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.project import Project
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.selection import Gap, select
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.selection import Gap, NotLocked, select
 from kernel_lock.lock.staleness import differences
 from kernel_lock.lock.target import Target
-from kernel_lock.parallel import parallel_map
-from kernel_lock.resolve.libraries import LIBRARIES, BrokenLibraryError, Library, find_library
+from kernel_lock.needs.libraries import Libraries
+from kernel_lock.resolve.askers_check import assumptions, check_askers
 from kernel_lock.resolve.signatures import unverified_builds
 from kernel_lock.text import command, count, some
 
@@ -27,11 +22,10 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
         return [Finding(code="no-lock", message=message, remedy="run `kernel-lock lock`")]
     lock = read_lock(project.lock_path)
     targets = targets or list(declarations.targets if declarations else ())
-    findings = [
-        *(check_declarations(declarations, lock) if declarations else ()),
-        *map(gap_finding, select(lock, targets).gaps),
-        *check_libraries(lock, python),
-    ]
+    findings = check_declarations(declarations, lock) if declarations else []
+    lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
+    findings += map(gap_finding, select(lock, targets).gaps)
+    findings += [*assumptions(lock, targets), *of_askers]
     scope = f", with builds for {count(len(targets), 'target')}" if targets else ""
     message = f"{project.lock_path.name} is up to date: {count(len(lock.pins), 'kernel')}{scope}"
     return with_verdict(findings, "up-to-date", message)
@@ -46,38 +40,14 @@ def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
     return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
 
 
-def gap_finding(gap: Gap) -> Finding:
-    spec = gap.pin.spec
+def gap_finding(gap: Gap | NotLocked) -> Finding:
+    spec = gap.spec
+    if isinstance(gap, NotLocked):
+        remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"
+        return Finding(code="not-locked", message=str(gap), remedy=remedy)
     return Finding(
         code="wrong-gpu" if gap.wrong_gpu else "no-build",
         message=str(gap),
         remedy=f"run `{command('update', spec)}` in case a build was added; "
         f'or decline it with the override "{spec}" = false',
     )
-
-
-def check_libraries(lock: Lock, python: str | None = None) -> list[Finding]:
-    def check(name: str) -> list[Finding]:
-        try:
-            library = find_library(name, python)
-        except BrokenLibraryError as error:
-            return [Finding(code="library-broken", severity="note", message=error.cause)]
-        return list(_other_versions(lock, library)) if library else []
-
-    return [*chain(*parallel_map(check, LIBRARIES if lock.pins else (), workers=2))]
-
-
-def _other_versions(lock: Lock, library: Library) -> Iterator[Finding]:
-    asked: defaultdict[str, set[Spec]] = defaultdict(set)
-    for use in library.uses:
-        asked[use.spec.repo_key].add(use.spec)
-    for repo, specs in sorted(asked.items()):
-        # A library can use two versions in different places, and a project just one.
-        locked = [pin.spec for pin in lock.pins_of(repo) if not pin.required_by]
-        if locked and not any(map(lock.covers, specs)):
-            yield Finding(
-                code="library-version",
-                message=f"{library} asks for {some(sorted(specs))}, "
-                f"but the lock has {some(locked)}",
-                remedy=f"run `{command('add', *sorted(specs))}`",
-            )

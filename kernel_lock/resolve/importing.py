@@ -9,16 +9,16 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files import read_text
 from kernel_lock.hub.api import Api
-from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.patience import Patience
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.entries import Kernel
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.project import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.lock.reader import is_upstream_format
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.upstream import UpstreamPin, parse_upstream_lock, variant_hash
-from kernel_lock.resolve.relock import Outcome, Request, relock
+from kernel_lock.resolve.draft import Draft, Outcome
+from kernel_lock.resolve.relock import relock
 from kernel_lock.text import some
 
 _USUAL_NAMES = (LOCK_NAME, "hf-kernels.lock")
@@ -39,27 +39,36 @@ def import_lock(project: Project, path: Path | None) -> Outcome:
         )
     entries = parse_upstream_lock(read_text(path, limits.LOCK_BYTES), path) if path else []
     imported = {_spec_of(entry, declared): entry for entry in reversed(entries)}  # The first wins.
-    unlocked = [spec for spec in declared.values() if spec not in imported]
-    ours = project.pyproject().declarations
-    overridden = sorted(imported.keys() & (ours.overrides.keys() if ours else ()))
-    outcome = relock(
-        project,
-        Request(
-            add=[str(spec) for spec in sorted({*imported, *unlocked})],
-            only_if_no_dependency={spec for spec in imported if spec not in declared.values()},
-            commits={
-                spec: entry.commit for spec, entry in imported.items() if spec not in overridden
-            },
-            accept=partial(_check_hashes, imported),
-            create=True,
-        ),
+    file_name = path.name if path else None
+    return relock(
+        project, partial(_import, imported, set(declared.values()), file_name), create=True
     )
-    outcome.warnings += [f"{spec} follows its override, not the import" for spec in overridden]
-    if path:
-        outcome.warnings += [
-            f"{path.name} does not lock {spec}, so it is pinned anew" for spec in unlocked
-        ]
-    return outcome
+
+
+def _import(
+    imported: Mapping[Spec, UpstreamPin], declared: set[Spec], file_name: str | None, draft: Draft
+) -> Lock:
+    before, warnings = draft.declarations, draft.outcome.warnings
+    for spec, entry in sorted(imported.items(), key=lambda item: item[0]):
+        if spec in before.overrides:
+            warnings.append(f"{spec} follows its override, not the import")
+        else:
+            draft.commits[spec] = entry.commit
+    if file_name:
+        unlocked = sorted(declared - imported.keys())
+        warnings += [f"{file_name} does not lock {spec}, so it is pinned anew" for spec in unlocked]
+
+    def resolve(specs: set[Spec]) -> Lock:
+        draft.declarations = before.with_kernels(map(Kernel, sorted(specs)))
+        return draft.resolve()
+
+    # Upstream's lock lists dependencies too. They stay undeclared.
+    dependencies = {
+        spec for pin in resolve({*imported, *declared}).pins.values() for spec in pin.depends
+    }
+    lock = resolve(declared | (imported.keys() - dependencies))
+    _check_hashes(imported, lock, draft.api)
+    return lock
 
 
 def _is_ours(path: Path) -> bool:
@@ -85,10 +94,10 @@ def _spec_of(entry: UpstreamPin, declared: Mapping[str, Spec]) -> Spec:
     return declared.get(entry.repo.lower()) or Spec(entry.repo, entry.commit)
 
 
-def _check_hashes(imported: Mapping[Spec, UpstreamPin], lock: Lock) -> None:
+def _check_hashes(imported: Mapping[Spec, UpstreamPin], lock: Lock, api: Api) -> None:
     for spec, entry in imported.items():
         pin = lock.pins.get(spec)
-        if pin and pin.commit == entry.commit and (wrong := _mismatches(entry, pin)):
+        if pin and pin.commit == entry.commit and (wrong := _mismatches(entry, pin, api)):
             raise KernelLockError(
                 f"the imported hashes of {entry.repo} at {pin.short_commit} "
                 f"differ from the Hub's: {some(wrong)}",
@@ -96,11 +105,10 @@ def _check_hashes(imported: Mapping[Spec, UpstreamPin], lock: Lock) -> None:
             )
 
 
-def _mismatches(entry: UpstreamPin, pin: Pin) -> list[str]:
+def _mismatches(entry: UpstreamPin, pin: Pin, api: Api) -> list[str]:
     files = {b.repo_path(path): blob for b in pin.builds.values() for path, blob in b.files.items()}
     if wrong := list(_mismatches_in(entry, files)):
         # Old releases hashed bytecode too, which we never lock.
-        api = Api(HubClient(Patience.for_command()))
         listed = dict(api.files(Repo.of(pin), pin.commit, "build"))
         return sorted(set(wrong).intersection(_mismatches_in(entry, listed)))
     return []

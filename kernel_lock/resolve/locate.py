@@ -19,6 +19,10 @@ _STATUS_FILE = "kernel-status.toml"
 _MAIN_PUBLISHER = "kernels-community"
 
 
+class NoSuchRefError(NotFoundError):
+    """The repository is there, and has no such version, branch or tag."""
+
+
 class Locator:
     """Looks in the kernel-type repository first, then in the legacy model-type one."""
 
@@ -124,11 +128,13 @@ def _by_name(refs: Refs, spec: Spec) -> str | None:
     return None if best is None else releases[best]
 
 
-def _no_such_ref(spec: Spec, seen: list[Refs]) -> NotFoundError:
+def _no_such_ref(spec: Spec, seen: list[Refs]) -> NoSuchRefError:
     names = sorted({name for refs in seen for name in (*refs.branches, *refs.tags)})
     likely = f"v{spec.ref}" if f"v{spec.ref}" in names else closest(spec.ref, names)
     what = "tag that matches" if spec.is_range else "branch, tag or commit"
-    return NotFoundError(
+    return NoSuchRefError(
         f"{spec.repo} has no {what} `{spec.ref}`; it has {some(names, limit=8) or 'no refs'}",
-        f"did you mean `{spec.repo}@{likely}`?" if likely else "use one of those",
+        f"did you mean `{spec.repo}@{likely}`?"
+        if likely
+        else "use one of those or, if your code only tries this one, add it with `--optional`",
     )

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.declarations import Declarations
+from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec, parse_name
 from kernel_lock.text import some, suggest
@@ -26,6 +27,22 @@ def specs_to_remove(names: Iterable[str], declarations: Declarations, lock: Lock
             )
         removed.update(declared or matches)
     return removed
+
+
+def askers_named(
+    entries: Iterable[Model | Package], declarations: Declarations
+) -> list[Model | Package]:
+    """A model's name stands for it with any options."""
+    found = []
+    for entry in entries:
+        alike = [each for each in declarations.askers if type(each) is type(entry)]
+        found += (matches := [each for each in alike if each.name == entry.name])
+        if not matches:
+            raise KernelLockError(
+                f"`{entry.name}` is not a {entry.asker.kind} of this project",
+                suggest(entry.name, [each.name for each in alike], "see pyproject.toml for those"),
+            )
+    return found
 
 
 def _matches(name: str, known: Collection[Spec]) -> list[Spec]:

@@ -13,14 +13,14 @@ from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.support import why_unloadable
 from kernel_lock.runtime.activation import active_location
 from kernel_lock.runtime.loads import LoadedKernel, note_load
-from kernel_lock.runtime.recording import record
+from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.voice import refusals, warn_once
 from kernel_lock.settings import Settings
 from kernel_lock.store.cache import Cache
 from kernel_lock.store.sources import allowed_source
 from kernel_lock.text import command, some
 
-# Stands for a declined request. It has no builds, so upstream says so in its own way.
+# Stands for a declined or absent request. It has no builds, so upstream says so in its own way.
 EMPTY_COMMIT = "0" * 40
 
 
@@ -54,6 +54,10 @@ class Session:
     def _lock(self) -> Lock:
         return read_lock(self._lock_path, lazy=True)
 
+    @cached_property
+    def _recorder(self) -> Recorder:
+        return Recorder(self._lock_path)
+
     @refusals()
     def answer(
         self, repo: str, revision: str | None, version: int | str | None = None
@@ -62,11 +66,11 @@ class Session:
             return self._by_commit[repo.lower(), revision]
         spec = Spec.of_request(repo, revision, version)
         settings = Settings.from_environment()
-        if settings.record and not self._lock.covers(spec):
-            record(spec, self._lock_path)
+        if settings.record and self._recorder.record(spec, self._lock):
             self._lock = read_lock(self._lock_path, lazy=True)
-        if spec in self._lock.declined:
-            warn_once(f"{spec} is declined in the lock, so it has no build here")
+        if spec in self._lock.declined | self._lock.absent:
+            if spec in self._lock.declined:
+                warn_once(f"{spec} is declined in the lock, so it has no build here")
             pin = Pin(
                 spec=spec,
                 repo_type="kernel",
@@ -84,6 +88,9 @@ class Session:
         len(pin.builds)  # Parses them now, while a failure still counts as a refusal.
         self._by_commit[spec.repo_key, pin.commit] = pin
         return pin
+
+    def is_absent(self, pin: Pin) -> bool:
+        return pin.spec in self._lock.absent
 
     def let_through(self, repo: str, commit: str) -> None:
         """Note the Hub's answer to an unlocked request, which has had its warning."""

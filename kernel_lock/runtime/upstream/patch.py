@@ -5,13 +5,15 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 import huggingface_hub
 from huggingface_hub import constants
+from huggingface_hub.errors import RevisionNotFoundError
 
 from kernel_lock.hub.repo import is_offline
+from kernel_lock.lock.model import Pin
 from kernel_lock.runtime.session import EMPTY_COMMIT, session
 from kernel_lock.runtime.upstream.seams import Arguments, Original, Seams, UnknownSeamError
 from kernel_lock.runtime.upstream.standins import AlwaysOnline, LockedApi, as_stock, unrecognised
@@ -97,7 +99,7 @@ def _replace_resolution(seams: Seams) -> None:
         ):
             return EMPTY_COMMIT
         pin = session().answer(repo, revision, version)
-        return pin.commit if pin else str(_ask_the_hub(repo, original, call))
+        return _commit_of(pin, version) if pin else str(_ask_the_hub(repo, original, call))
 
     def resolve(original: Original, call: Arguments) -> object:  # From 0.17.
         kernel = call.get("kernel")
@@ -106,7 +108,8 @@ def _replace_resolution(seams: Seams) -> None:
         )
         revision, version = getattr(wanted, "revision", None), getattr(wanted, "version", None)
         if pin := session().answer(repo, revision, version):
-            return oid.from_str(pin.commit) if oid else pin.commit
+            commit = _commit_of(pin, version)
+            return oid.from_str(commit) if oid else commit
         return _ask_the_hub(repo, original, call)
 
     found = [
@@ -115,6 +118,17 @@ def _replace_resolution(seams: Seams) -> None:
     ]
     if not any(found):
         raise UnknownSeamError("no version resolution")
+
+
+def _commit_of(pin: Pin, version: int | str | None) -> str:
+    """A ref that the Hub did not have fails as it does in stock, so that fallbacks run."""
+    if not session().is_absent(pin):
+        return pin.commit
+    message = f"{pin.spec} was not found on the Hub when the lock was written"
+    if version is not None:
+        raise ValueError(message)
+    no_response: Any = SimpleNamespace(headers={}, request=None, status_code=404)
+    raise RevisionNotFoundError(message, response=no_response)
 
 
 def _ask_the_hub(repo: str, original: Original, call: Arguments) -> object:

@@ -1,0 +1,133 @@
+"""Does the lock hold what the installed libraries ask for now?"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.findings import Finding
+from kernel_lock.lock.asker import DECLARED, PROJECT
+from kernel_lock.lock.declarations import Declarations
+from kernel_lock.lock.entries import Package
+from kernel_lock.lock.model import Lock
+from kernel_lock.lock.selection import is_built_for_hardware
+from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.target import Target
+from kernel_lock.needs.libraries import Answer, Libraries
+from kernel_lock.needs.requests import NotInstalledError
+from kernel_lock.text import command, some
+
+# A kernel with no known asker is most likely theirs.
+_USUAL_ASKERS = ("transformers", "diffusers")
+
+
+def check_askers(
+    declarations: Declarations | None, lock: Lock, libraries: Libraries
+) -> tuple[Lock, list[Finding]]:
+    """Also returns the lock with its askers' needs as they are now, to hold machines to."""
+    locked = {asker.key: asker for asker in lock.askers}
+    entries = [e for e in (declarations.askers if declarations else ()) if e.asker.key in locked]
+    answers = libraries.ask(entries, lock.askers)
+    findings = [
+        *(each for answer in answers if declarations for each in _of(answer, declarations, lock)),
+        *_of_declared_kernels(lock, libraries),
+    ]
+    askers = locked | {answer.asker.key: answer.asker for answer in answers}
+    return replace(lock, askers=tuple(askers.values())), findings
+
+
+def assumptions(lock: Lock, targets: list[Target]) -> Iterator[Finding]:
+    """Where a kernel with no build was let pass, on the guess that no job asks for it there."""
+    for target in targets:
+        passed = [
+            pin.spec
+            for pin in lock.pins.values()
+            if (needs := [need for need in lock.needs_of(pin) if target.meets(need.when)])
+            and all(need.optional for need in needs)
+            and not is_built_for_hardware(pin, target)
+        ]
+        if passed:
+            yield Finding(
+                code="other-hardware",
+                severity="note",
+                message=f"not held to {target.name}, being optional and built for other hardware: "
+                f"{some(passed)}",
+            )
+
+
+def _of(answer: Answer, declarations: Declarations, lock: Lock) -> Iterator[Finding]:
+    name = answer.entry.name
+    if answer.why_kept:
+        yield _not_checked(name, answer.why_kept)
+    wanted = declarations.wanted([answer.asker]) - lock.declined - lock.absent
+    before = declarations.wanted(each for each in lock.askers if each.key == answer.asker.key)
+    own_pins = {spec for spec, pin in lock.pins.items() if not pin.required_by}
+    if new := sorted(wanted - before - own_pins):
+        yield Finding(
+            code="library-version",
+            message=f"with these libraries, {name} asks for {some(new)}, which the lock lacks",
+            remedy="run `kernel-lock lock`",
+        )
+    elif unused := sorted(before - declarations.wanted([answer.asker])):
+        yield Finding(
+            code="unused",
+            severity="note",
+            message=f"{name} no longer asks for {some(unused)}",
+            remedy="run `kernel-lock lock`",
+        )
+    if left_out := sorted(answer.asker.needs.keys() & (lock.skipped | lock.excluded)):
+        yield Finding(
+            code="left-out",
+            severity="note",
+            message=f"{name} can ask for {some(left_out)}, which would be refused",
+        )
+
+
+def _of_declared_kernels(lock: Lock, libraries: Libraries) -> Iterator[Finding]:
+    unclaimed = [
+        spec
+        for spec, pin in lock.pins.items()
+        if not pin.required_by and all(asker.name == DECLARED for asker in lock.askers_of(spec))
+    ]
+    claimed = {
+        asker.name: list(asker.needs)
+        for asker in lock.askers
+        if asker.kind == "caller" and asker.name not in (PROJECT, DECLARED)
+    }
+    for name in dict.fromkeys([*claimed, *(_USUAL_ASKERS if unclaimed else ())]):
+        try:
+            code, requests = libraries.package(Package.named(name))
+        except NotInstalledError as error:
+            yield from [_not_checked(name, error.cause)] if name in claimed else ()
+        except KernelLockError as error:
+            yield Finding(code="library-broken", severity="note", message=error.cause)
+        else:
+            held = [*claimed.get(name, ()), *(unclaimed if name in _USUAL_ASKERS else ())]
+            for repo in sorted({spec.repo_key for spec in held}):
+                asked = [spec for spec in sorted(requests.needs) if spec.repo_key == repo]
+                # A library can use two versions in different places, and a project just one.
+                if asked and not any(map(lock.covers, asked)):
+                    locked = [spec for spec in held if spec.repo_key == repo]
+                    asker = None if set(locked) <= set(unclaimed) else name
+                    yield _other_version(str(code), asked, locked, asker)
+
+
+def _other_version(
+    library: str, asked: list[Spec], locked: list[Spec], asker: str | None
+) -> Finding:
+    return Finding(
+        code="library-version",
+        message=f"{library} asks for {some(asked)}, but the lock has {some(locked)}",
+        remedy=f"run `{command('add', *asked, '--asked-by', asker)}`"
+        if asker
+        else f"run `{command('add', *asked)}`; or, if it is your own code that asks for it, "
+        f"`{command('add', *locked, '--asked-by', PROJECT)}`",
+    )
+
+
+def _not_checked(name: str, why: str) -> Finding:
+    return Finding(
+        code="not-checked",
+        severity="note",
+        message=f"the kernels of {name} were not checked: {why}",
+        remedy="run this in the job's environment, or name that with `--python`",
+    )
