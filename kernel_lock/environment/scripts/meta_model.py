@@ -1,6 +1,7 @@
 """Building models with no weights, to see which of their parts transformers would swap."""
 
 import copy
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -62,13 +63,13 @@ def _build(values: dict[str, Any]) -> Iterator[Any]:
     import transformers
 
     config = transformers.CONFIG_MAPPING[_model_type(values)].from_dict(_without_attention(values))
-    errors, classes = {}, _class_names(config)
-    for name in classes:
+    errors, classes = {}, _classes(config)
+    for kind in classes:
         try:
             with torch.device("meta"):
-                yield getattr(transformers, name)(copy.deepcopy(config))
+                yield kind(copy.deepcopy(config))
         except Exception as error:
-            errors[name] = error
+            errors[kind] = error
     if not classes:
         raise LookupError(f"no class builds a {config.model_type}")
     # Another head may not suit this configuration. The one that it names must.
@@ -85,16 +86,22 @@ def _model_type(values: dict[str, Any]) -> str:
     return model_type if model_type in transformers.CONFIG_MAPPING else next(alike, model_type)
 
 
-def _class_names(config: Any) -> list[str]:
+def _classes(config: Any) -> list[Any]:
+    """Those that the configuration names, then the others that are made for it."""
     import transformers
     from transformers.models.auto import modeling_auto
 
-    names = [name for name in config.architectures or () if hasattr(transformers, name)]
+    names = [*(config.architectures or ())]
     for title, table in vars(modeling_auto).items():
         if title.startswith("MODEL_") and title.endswith("_MAPPING_NAMES"):
             found = table.get(config.model_type, ())
             names += [found] if isinstance(found, str) else found
-    return list(dict.fromkeys(names))
+    if classes := [getattr(transformers, name) for name in names if hasattr(transformers, name)]:
+        return list(dict.fromkeys(classes))
+    # A part of a larger model, such as a vision tower, is in no such table.
+    module = importlib.import_module(type(config).__module__.replace("configuration_", "modeling_"))
+    members = vars(module).values()
+    return [each for each in members if getattr(each, "config_class", None) is type(config)]
 
 
 def _without_attention(value: Any) -> Any:
@@ -130,6 +137,7 @@ def _resolve(model: Any, setting: str, device: str, fallbacks: dict[str, str]) -
             patch.dict(flash.FLASH_ATTENTION_COMPATIBILITY_MATRIX, not_installed),
             patch.dict(flash.FLASH_ATTN_KERNEL_FALLBACK, fallbacks),
             patch.object(modeling_utils, "get_device_type", lambda *_: device, create=True),
+            patch.object(flash, "_loaded_implementation", None),
             patch.object(hub_kernels, "get_kernel", get_kernel),
         ):
             model._check_and_adjust_attn_implementation(setting, is_init_check=True)
