@@ -6,14 +6,11 @@ import click
 
 from localhub import samples
 from localhub.hub import LocalHub
+from localhub.layers import layer_kernels
 from localhub.sandbox import Sandbox
 
 JOB = Path(__file__).with_name("job.py")
-KERNELS = {
-    "kernels-community/activation@v2": samples.activation,
-    "kernels-community/deep-gemm@v2": samples.deep_gemm,
-    "kernels-community/finegrained-fp8@v4": samples.finegrained_fp8,
-}
+MODEL = Path(__file__).with_name("tiny-qwen3-fp8.json")
 ROW = "{:<34}{:>6}{:>8}{:>9}  {}"
 
 
@@ -26,15 +23,20 @@ class Demo:
         self.outputs: set[str] = set()
 
     def publish(self, mark: str) -> None:
-        for spec, files in KERNELS.items():
-            self.hub.publish(spec, files(mark))
+        kernels = {
+            **layer_kernels(mark),
+            "kernels-community/deep-gemm@v2": samples.deep_gemm(mark),
+            "kernels-community/finegrained-fp8@v4": samples.finegrained_fp8(mark),
+        }
+        for spec, files in kernels.items():
+            self.hub.publish(spec, files)
 
     def run(self, title: str, box: Sandbox, **variables: object) -> str:
         """Run the job and print its row. Returns the version of deep-gemm that its ranks got."""
         self.hub.take_counts()
         if box is self.locked:
             variables["KERNEL_LOCK"] = box.lock
-        box.torchrun(self.ranks, JOB, box.folder, **variables).finish()
+        box.torchrun(self.ranks, JOB, MODEL, box.folder, **variables).finish()
         reports = [
             json.loads((box.folder / f"{rank}.json").read_text()) for rank in range(self.ranks)
         ]
@@ -58,10 +60,11 @@ def main(ranks: int) -> None:
     """Run a tiny FP8 Qwen3 under torchrun against a local Hub, stock and locked."""
     with tempfile.TemporaryDirectory() as name, LocalHub(Path(name, "hub"), latency=0.02) as hub:
         demo = Demo(hub, Path(name), ranks)
-        heading("Publishing three kernels to a local Hub with 20 ms of latency")
+        heading("Publishing a model and six kernels to a local Hub with 20 ms of latency")
         demo.publish("tested")
-        click.echo(f"$ kernel-lock add {' '.join(KERNELS)}")
-        click.echo(demo.locked.cli("add", *KERNELS).err, nl=False)
+        hub.publish("demo/tiny-qwen3-fp8@main", {"config.json": MODEL.read_bytes()}, "model")
+        click.echo("$ kernel-lock add --model demo/tiny-qwen3-fp8")
+        click.echo(demo.locked.cli("add", "--model", "demo/tiny-qwen3-fp8").err, nl=False)
 
         heading(f"Starting {ranks} ranks with an empty cache")
         click.echo(ROW.format("", "API", "files", "seconds", "deep-gemm loaded"))

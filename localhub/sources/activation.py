@@ -16,6 +16,8 @@ def silu(x: torch.Tensor) -> torch.Tensor:
 
 
 class Silu(torch.nn.Module):
+    can_torch_compile = True
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return silu(x)
 

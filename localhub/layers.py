@@ -1,0 +1,24 @@
+"""The layer kernels that transformers 5.27 loads for a Llama or a Qwen3, made to run on a CPU."""
+
+from pathlib import Path
+
+from localhub import samples
+from localhub.builder import build, this_variant
+from localhub.repository import Files
+
+_SOURCES = Path(__file__).with_name("sources")
+
+
+def layer_kernels(mark: str = "first") -> dict[str, Files]:
+    def in_python(name: str, source: str, variant: str) -> Files:
+        module = (_SOURCES / source).read_bytes() + f"MARK = {mark!r}\n".encode()
+        return build(name, variant, {"__init__.py": module})
+
+    return {
+        "kernels-community/activation@v2": samples.activation(mark),
+        "kernels-community/aiter-rope@v3": in_python("aiter-rope", "rotary.py", "torch-rocm"),
+        "kernels-community/liger-kernels@v4": in_python(
+            "liger-kernels", "liger_kernels.py", this_variant()
+        ),
+        "kernels-community/rotary@v2": in_python("rotary", "rotary.py", this_variant()),
+    }
