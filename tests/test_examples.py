@@ -18,6 +18,7 @@ import yaml
 from filelock import FileLock
 
 from localhub.hub import TOKEN
+from localhub.layers import layer_kernels
 from tests import environments
 from tests.environments import ROOT
 from tests.support import CUDA, GELU, HERE, RELU, loading, publish
@@ -393,6 +394,7 @@ def test_the_fp8_recipe_gets_as_far_as_the_gpu(box, hub):
         f"{download.split()[-1]}@main", {"config.json": json.dumps(config).encode()}, "model"
     )
     specs = {"kernels-community/finegrained-fp8@v4", "kernels-community/deep-gemm@v2"}
+    specs.update(layer_kernels())
     for spec in specs:
         publish(hub, spec)
 

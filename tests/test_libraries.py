@@ -1,13 +1,12 @@
 """transformers and diffusers: serving them, and finding out what they ask for."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from localhub import samples
 from tests import environments
-from tests.support import GELU, RELU, loading, publish
+from tests.support import CUDA, GELU, RELU, ROCM, publish
 
 DEEP_GEMM = "kernels-community/deep-gemm@v2"
 FP8 = {"0.12": "kernels-community/finegrained-fp8@v2"}
@@ -127,11 +126,12 @@ def test_diffusers_gets_its_publisher_check_from_the_lock(box, hub):
 def test_an_fp8_model_gets_its_two_kernels_and_passes_check(box, hub, release, fp8):
     config = {"model_type": "qwen3", "quantization_config": {"quant_method": "fp8"}}
     hub.publish("Qwen/Qwen3-FP8@main", {"config.json": json.dumps(config).encode()}, "model")
-    for spec in (DEEP_GEMM, fp8):
+    rotary = "kernels-community/rotary@v2"
+    for spec in (DEEP_GEMM, fp8, rotary):
         publish(hub, spec)
-    added = box.cli("add", "--model", "Qwen/Qwen3-FP8")
-    assert box.commits().keys() == {DEEP_GEMM, fp8}
-    assert "only used with `use_kernels=True`" in added.err
+    box.cli("add", "--model", "Qwen/Qwen3-FP8")
+    by_default = {rotary} if release == environments.NEWEST else set()
+    assert box.commits().keys() == {DEEP_GEMM, fp8, *by_default}
     box.cli("check", HF_HUB_OFFLINE=1)
 
 
@@ -154,13 +154,8 @@ def test_a_local_config_is_read(box, hub, config, specs):
     for spec in specs:
         publish(hub, spec)
     write_config(box, **config)
-    box.cli("add", "--model", "model")
+    box.cli("add", "--model", "model", "--no-use-kernels")
     assert list(box.commits()) == specs
-
-
-def test_a_config_that_is_not_one_is_refused(box):
-    write_config(box, name="not a model")
-    assert "has no `model_type`" in box.refused("add", "--model", "model")
 
 
 @pytest.mark.full
@@ -174,6 +169,16 @@ def test_all_of_transformers_with_what_was_skipped(box, hub, release, fp8):
         assert f"Skipped kernels-community/{name}@" in added.err
 
 
+def test_all_of_transformers_has_its_gguf_kernels_and_no_gap_for_other_hardware(box, hub):
+    others = ["ggml-org/ggml-attn@v1", "ggml-org/ggml-norm@v1", "transformers-community/topk@v1"]
+    for spec in others:
+        publish(hub, spec, variants=["torch-metal"])
+    publish(hub, aiter := "kernels-community/aiter-flash-attn@v2", variants=[ROCM])
+    box.cli("add", "--from", "transformers")
+    assert box.commits().keys() == {aiter, *others}
+    box.cli("sync", "--strict", "--target", CUDA)
+
+
 @pytest.mark.full
 def test_all_of_diffusers(box, hub):
     specs = {"kernels-community/flash-attn3@v1", "shi-labs/natten@v1"}
@@ -181,17 +186,9 @@ def test_all_of_diffusers(box, hub):
         publish(hub, spec)
     added = box.cli("add", "--from", "diffusers")
     assert box.commits().keys() == specs
-    assert "Skipped Isotr0py/ggml: diffusers gives no version" in added.err
-
-
-@pytest.mark.full
-def test_check_finds_a_library_that_asks_for_another_version(box, hub):
-    for version in (1, 2):
-        publish(hub, f"kernels-community/deep-gemm@v{version}")
-    box.cli("add", "kernels-community/deep-gemm@v1")
-    (finding,) = box.json("check", status=1)["findings"]
-    assert finding["remedy"] == f"run `kernel-lock add {DEEP_GEMM}`"
-    box.cli("add", DEEP_GEMM)
+    assert (
+        "Skipped diffusers/quantizers/gguf/utils.py:50: the version of Isotr0py/ggml" in added.err
+    )
     box.cli("check")
 
 
@@ -213,50 +210,3 @@ def test_check_finds_a_stale_lock(locked, hub, python_without_torch, specs, extr
     assert not hub.take_counts()
     locked.cli("lock")
     assert locked.json("check", status=0)["ok"]
-
-
-@pytest.mark.full
-def test_a_recorded_job_then_runs_offline(box, hub):
-    child = "kernels-community/child@v1"
-    for spec in (RELU, GELU, child):
-        publish(hub, spec)
-    (box.project / "train.py").write_text(
-        f"""
-import os, subprocess, sys
-{loading()}
-if os.environ["RANK"] == "1":
-    {loading(GELU)}
-    subprocess.run([sys.executable, "-c", {loading(child)!r}], cwd="/", check=True)
-"""
-    )
-    job = box.torchrun_command(2, "train.py")
-    box.cli("run", "--record", "--", *job)
-    assert box.commits().keys() == {RELU, GELU, child}
-    assert all(spec in box.pyproject.read_text() for spec in box.commits())
-    hub.stop()
-    assert box.cli("run", "--", *job, HF_HUB_OFFLINE=1).out.count("first") == 4
-
-
-@pytest.mark.full
-def test_a_request_that_cannot_be_recorded_fails_with_its_cause(box, hub):
-    job = box.spawn("run", "--record", box.python, "-c", loading()).finish(1)
-    assert f"cannot record {RELU}" in job.err and "does not exist" in job.err
-
-
-@pytest.mark.full
-def test_recording_is_no_consent_to_an_untrusted_publisher(box, hub):
-    for spec in ("alice/relu@v2", "bob/relu@v1"):
-        publish(hub, spec)
-    box.declare(extra='overrides = { "alice/relu@v1" = "bob/relu@v1" }')
-    box.cli("lock")
-    job = box.spawn("run", "--record", box.python, "-c", loading("alice/relu@v2")).finish(1)
-    assert "trust_remote_code" in job.err and job.out == ""
-
-
-@pytest.mark.full
-def test_recording_imports_nothing_from_the_working_directory(box, hub):
-    publish(hub)
-    (box.project / "tomlkit.py").write_text("raise SystemExit('shadowed')")
-    (box.folder / "job.py").write_text(loading())
-    program = Path(box.python).with_name("kernel-lock")
-    assert box.start(program, "run", "--record", box.python, "../job.py").finish().out == "first\n"

@@ -1,7 +1,8 @@
-"""Listing, hashing and downloading against the real Hub, with a public model's repository."""
+"""Against the real Hub, with public models' repositories."""
 
 import json
 
+import huggingface_hub
 import pytest
 
 from kernel_lock.hub.api import Api
@@ -10,6 +11,8 @@ from kernel_lock.hub.files import FileFetch
 from kernel_lock.hub.inbox import Inbox
 from kernel_lock.hub.patience import Patience
 from kernel_lock.hub.repo import Repo
+from localhub.layers import layer_kernels
+from tests.support import JOBS
 
 pytestmark = pytest.mark.live
 
@@ -49,3 +52,29 @@ def test_files_hash_to_what_the_listing_says(names, batch):
     FileFetch(client, REPO, COMMIT, inbox).run(batch=batch)
     assert sorted(inbox.starts) == names
     assert json.loads(inbox.starts["config.json"])["model_type"] == "gpt2"
+
+
+def test_from_a_public_model_to_text_offline(box, hub):
+    """The model is real, and so is its configuration on the local Hub. The kernels are samples."""
+    from transformers import AutoTokenizer
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    config = Api(HubClient(Patience.for_command())).document(
+        Repo("model", name), "main", "config.json"
+    )
+    hub.publish(f"{name}@main", {"config.json": config}, "model")
+    for spec, files in layer_kernels().items():
+        hub.publish(spec, files)
+    box.cli("add", "--model", name)
+    box.cli("sync", "--strict")
+    hub.stop()
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    job = [box.python, JOBS / "generate.py", folder, tokenizer.encode("The capital of France is")]
+    locked = json.loads(box.cli("run", *job, HF_HUB_OFFLINE=1, KERNEL_LOCK_ON_ERROR="abort").out)
+    plain = json.loads(box.start(*job, "--as-cpu", HF_HUB_OFFLINE=1).finish().out)
+    assert sorted(locked["kernels"]) == [
+        f"kernels-community/{each}" for each in ("activation", "liger-kernels", "rotary")
+    ]
+    assert locked["tokens"] == plain["tokens"] and "Paris" in tokenizer.decode(locked["tokens"])

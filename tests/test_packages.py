@@ -1,0 +1,134 @@
+"""`add --from`, and holding each kernel against whoever asks for it."""
+
+import pytest
+
+from tests import environments
+from tests.support import CUDA, GELU, RELU, ROCM, publish
+
+FLASH_1, FLASH_2 = (f"kernels-community/flash-attn3@v{number}" for number in (1, 2))
+CALL = "from kernels import get_kernel\nget_kernel('kernels-community/{}', version={})\n"
+
+
+@pytest.fixture
+def install(box, tmp_path):
+    """Puts a distribution where the job's Python finds it. Importing it would fail."""
+    site = tmp_path / "site-packages"
+    box.variables["PYTHONPATH"] = str(site)
+
+    def install(code, entry_points=""):
+        files = {
+            "trl/__init__.py": f"raise SystemExit('imported')\n{code}",
+            "trl-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: trl\nVersion: 1.0\n",
+            "trl-1.0.dist-info/RECORD": "trl/__init__.py,,\n",
+            "trl-1.0.dist-info/entry_points.txt": entry_points,
+        }
+        for name, text in files.items():
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            (site / name).write_text(text)
+
+    return install
+
+
+def test_an_installed_package_is_followed_through_an_upgrade(box, hub, install):
+    for spec in (FLASH_1, FLASH_2, RELU):
+        publish(hub, spec)
+    relu = CALL.format("relu", 1)
+    install(relu + CALL.format("flash-attn3", 1) + "get_kernel(name, version=1)")
+    added = box.cli("add", "--from", "TRL")
+    assert "Skipped trl/__init__.py:6: its repository is known only at run time" in added.err
+    assert box.commits().keys() == {FLASH_1, RELU}
+    box.cli("check")  # Although transformers asks for v2.
+
+    pin = box.pin()
+    publish(hub, mark="moved")
+    install(relu + CALL.format("flash-attn3", 2))
+    assert f"trl asks for {FLASH_2}" in box.cli("check", status=1, HF_HUB_OFFLINE=1).out
+    box.cli("lock")
+    assert box.commits().keys() == {FLASH_2, RELU} and box.pin() == pin
+
+    del box.variables["PYTHONPATH"]
+    assert "trl keeps its locked kernels: trl is not installed" in box.cli("update").err
+    assert box.commits().keys() == {FLASH_2, RELU} and box.pin() != pin
+
+
+def test_a_folder_is_read_without_its_environment(box, hub):
+    for spec in (RELU, GELU):
+        publish(hub, spec)
+    member = box.project / "packages" / "member"
+    (member / "env").mkdir(parents=True)
+    (member / "env" / "pyvenv.cfg").touch()
+    (member / "env" / "other.py").write_text(CALL.format("gelu", 1))
+    (member / "job.py").write_text(CALL.format("relu", 1))
+    box.declare()
+    box.cli("add", "--from", ".", cwd=member)
+    assert box.commits().keys() == {RELU} and '"./packages/member"' in box.pyproject.read_text()
+    assert "./packages/member" in box.cli("list", "--target", CUDA).out
+    box.cli("remove", "--from", "packages/member")
+    assert box.commits() == {}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("editable", [[], ["--editable"]])
+def test_a_library_states_its_kernels_in_its_wheel(box, hub, tmp_path, editable):
+    publish(hub, variants=[ROCM])
+    source = tmp_path / "source"
+    (source / "src" / "lib").mkdir(parents=True)
+    (source / "src" / "lib" / "__init__.py").write_text(
+        f"import kernels\nKERNELS = [{{'spec': {RELU!r}, 'when': 'rocm'}}]\nkernels.get_kernel(x)"
+    )
+    (source / "pyproject.toml").write_text(
+        '[project]\nname = "lib"\nversion = "1"\n'
+        '[project.entry-points.kernel_lock]\nkernels = "lib:KERNELS"\n'
+    )
+    python = environments.create(tmp_path / "env")
+    environments.pip_install(python, *editable, source)
+    for package in ("lib", source):
+        assert "Skipped" not in box.cli("add", "--from", package, "--python", python).err
+    (kernel,) = box.json("list")["kernels"]
+    assert (kernel["spec"], kernel["when"], len(kernel["asked_by"])) == (RELU, "rocm", 2)
+
+
+def test_what_is_not_installed_is_refused(box):
+    assert "nothing-here is not installed" in box.refused("add", "--from", "nothing_here")
+    assert "there is no folder" in box.refused("add", "--from", "./absent")
+    assert box.files() == {}
+
+
+def test_a_package_s_kernel_is_no_gap_on_hardware_that_it_is_not_built_for(box, hub, install):
+    publish(hub, variants=[ROCM])
+    install(CALL.format("relu", 1))
+    box.cli("add", "--from", "trl")
+    box.cli("sync", "--strict", "--target", CUDA)
+    assert "built for other hardware" in box.cli("check", "--target", CUDA).out
+    box.cli("check", "--target", ROCM.replace("torch29", "torch210"), status=1)
+
+
+def test_a_hand_written_condition(box, hub):
+    publish(hub, variants=[ROCM])
+    box.cli("add", RELU, "--when", "ROCm or cuda and gpu >= sm_100", "--asked-by", "project")
+    when = "(cuda and gpu >= 10.0) or rocm"
+    entry = f'{{ spec = "{RELU}", when = "{when}", asked-by = "project" }}'
+    assert entry in box.pyproject.read_text()
+    box.cli("sync", "--strict", "--target", f"{CUDA},gpu=9.0", "--target", ROCM)
+    box.cli("check", "--target", f"{CUDA},gpu=10.0", status=1)
+    box.pyproject.write_text(box.pyproject.read_text().replace(when, "rocm"))
+    assert f"the declaration of {RELU} has changed" in box.cli("check", status=1).out
+    box.cli("lock")
+    box.cli("check", "--target", CUDA)
+
+
+def test_a_kernel_with_no_known_asker_is_held_against_transformers(box, hub):
+    publish(hub, FLASH_1)
+    box.cli("add", FLASH_1)
+    (finding,) = box.json("check", status=1)["findings"]
+    assert finding["message"].endswith(f"asks for {FLASH_2}, but the lock has {FLASH_1}")
+    assert f"run `kernel-lock add {FLASH_2}`" in finding["remedy"]
+    box.cli(*finding["remedy"].split("`")[-2].split()[1:])
+    box.cli("check")
+
+
+def test_add_warns_that_a_new_pyproject_changes_how_setup_py_is_built(box, hub):
+    publish(hub)
+    (box.project / "setup.py").write_text("import torch")
+    assert "--no-build-isolation" in box.cli("add", RELU).err
+    assert "--no-build-isolation" not in box.cli("add", RELU).err
