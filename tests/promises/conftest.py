@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+
+from tests import environments
+from tests.promises.support import RELEASED
+from tests.support import RELU, Box, publish
+
+
+@pytest.fixture
+def box(tmp_path, hub, python_without_torch):
+    """Without torch, a process starts in a fraction of a second."""
+    return Box(tmp_path / "box", hub.url, python_without_torch)
+
+
+@pytest.fixture
+def released(box):
+    """A copy of the stored project and its cache, on a machine that is offline."""
+    shutil.copytree(RELEASED / "project", box.project, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "cache", box.cache, symlinks=True)
+    box.lock = box.project / "locks" / "kernels.lock"
+    box.variables["HF_HUB_OFFLINE"] = "1"
+    return box
+
+
+@pytest.fixture
+def locked(box, hub):
+    """A new project that has locked relu's one build, `sdk`. The cache is empty."""
+    box.commit = publish(hub, variants=["sdk"])
+    box.cli("add", RELU)
+    hub.take_counts()
+    return box
+
+
+@pytest.fixture(scope="session")
+def h100(tmp_path_factory):
+    """Another Python, for `--python`. Its target is `CUDA`."""
+    python = environments.without(
+        tmp_path_factory.mktemp("h100"), "torch", "transformers", "diffusers"
+    )
+    environments.pretend_h100(python)
+    return python
