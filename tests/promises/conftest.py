@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from localhub.hub import LocalHub
 from tests import environments
 from tests.promises.support import RELEASED
 from tests.support import RELU, Box, publish
@@ -23,12 +24,22 @@ def released(box):
     return box
 
 
+@pytest.fixture(scope="session")
+def locked_project(tmp_path_factory, python_without_torch):
+    """Locked once: on any local Hub, the same files make the same commit."""
+    folder = tmp_path_factory.mktemp("locked")
+    with LocalHub(folder / "hub") as hub:
+        publish(hub, variants=["sdk"])
+        box = Box(folder / "box", hub.url, python_without_torch)
+        box.cli("add", RELU)
+    return box.project
+
+
 @pytest.fixture
-def locked(box, hub):
+def locked(box, hub, locked_project):
     """A new project that has locked relu's one build, `sdk`. The cache is empty."""
     box.commit = publish(hub, variants=["sdk"])
-    box.cli("add", RELU)
-    hub.take_counts()
+    shutil.copytree(locked_project, box.project, dirs_exist_ok=True)
     return box
 
 
