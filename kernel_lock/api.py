@@ -5,11 +5,11 @@ import os
 from kernel_lock.doctor.environment import examine
 from kernel_lock.environment.machine import probe, probe_here
 from kernel_lock.findings import Finding, problems
-from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.selection import Selection, select_here
+from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime.voice import warn_once
 from kernel_lock.store.sync import sync_job
+from kernel_lock.targets.selection import Selection, select_here
 
 
 def sync(

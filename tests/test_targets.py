@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.choice import choose, supports_gpu
-from kernel_lock.lock.target import Target
-from kernel_lock.lock.variant import dotted, parse_release
+from kernel_lock.targets.ranking import choose, supports_gpu
+from kernel_lock.targets.target import Target
+from kernel_lock.targets.variant import dotted, parse_release
 from localhub import samples
 from tests import environments
 from tests.support import CUDA, GELU, HERE, JOBS, RELU, ROCM, depends_on, publish

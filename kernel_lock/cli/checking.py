@@ -10,12 +10,12 @@ from kernel_lock.cli.progress import fetch_progress
 from kernel_lock.doctor.audit import audit
 from kernel_lock.doctor.environment import examine
 from kernel_lock.findings import Finding, problems
-from kernel_lock.lock.project import find_lock, find_project
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.target import Target
+from kernel_lock.project.discovery import find_lock, find_project
 from kernel_lock.resolve.check import check_project
 from kernel_lock.store.sync import cache_for_command
 from kernel_lock.store.verify import verify_cache
+from kernel_lock.targets.target import Target
 
 _FOUND_A_PROBLEM = 1
 _COLOURS = {"problem": "red", "note": "yellow", "ok": "green"}

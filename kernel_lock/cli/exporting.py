@@ -6,11 +6,11 @@ import click
 
 from kernel_lock.cli import output
 from kernel_lock.environment.machine import probe
-from kernel_lock.lock.choice import RELEASES
-from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.variant import dotted
+from kernel_lock.project.discovery import find_lock
 from kernel_lock.resolve.exporting import export_lock, export_warnings, write_export
+from kernel_lock.targets.ranking import RELEASES
+from kernel_lock.targets.variant import dotted
 
 
 def export(file: str | None, python: str | None, lock: str | None) -> None:

@@ -8,8 +8,8 @@ import click
 from kernel_lock.cli import output
 from kernel_lock.environment.machine import probe
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.selection import Selection, select, select_all, select_here
-from kernel_lock.lock.target import Target, no_torch
+from kernel_lock.targets.selection import Selection, select, select_all, select_here
+from kernel_lock.targets.target import Target, no_torch
 
 
 def show_target(python: str | None, as_json: bool) -> None:

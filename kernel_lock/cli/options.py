@@ -41,7 +41,7 @@ def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | Non
     if named or not inherited or ctx.params.get("paths"):  # An audit of paths uses no lock.
         return named
     from kernel_lock.cli import output
-    from kernel_lock.lock.project import NoProjectError, find_lock
+    from kernel_lock.project.discovery import NoProjectError, find_lock
 
     try:
         here = find_lock(None)
@@ -72,8 +72,8 @@ def only_with(subject: str, given: object, *names: str) -> None:
 
 
 def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from kernel_lock.lock.project import find_lock
     from kernel_lock.lock.reader import read_lock
+    from kernel_lock.project.discovery import find_lock
 
     try:
         specs = read_lock(find_lock(ctx.params.get("lock")), lazy=True).pins

@@ -8,9 +8,9 @@ from importlib.metadata import packages_distributions
 from kernel_lock.cli import output
 from kernel_lock.cli.locking import report
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.lock.entries import Package
-from kernel_lock.lock.project import find_project
 from kernel_lock.lock.spec import Spec
+from kernel_lock.project.discovery import find_project
+from kernel_lock.project.entries import Package
 from kernel_lock.resolve import operations
 from kernel_lock.resolve.relock import relock
 

@@ -12,9 +12,9 @@ from kernel_lock.environment.interpreter import has_hook
 from kernel_lock.environment.launch import python_of
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.project import find_lock, find_project
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.staleness import differences
+from kernel_lock.project.discovery import find_lock, find_project
+from kernel_lock.project.staleness import differences
 from kernel_lock.runtime.activation import export
 from kernel_lock.settings import RECORD_VARIABLE, Settings
 from kernel_lock.text import some

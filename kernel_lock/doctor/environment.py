@@ -11,14 +11,14 @@ from kernel_lock.environment.interpreter import has_hook
 from kernel_lock.environment.machine import Machine, probe
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
-from kernel_lock.lock.choice import RELEASES
-from kernel_lock.lock.project import Project, find_lock, find_project
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.variant import dotted
 from kernel_lock.needs.libraries import Libraries
+from kernel_lock.project.discovery import Project, find_lock, find_project
 from kernel_lock.resolve.askers_check import check_askers
 from kernel_lock.resolve.check import check_declarations
 from kernel_lock.runtime.activation import active_location
+from kernel_lock.targets.ranking import RELEASES
+from kernel_lock.targets.variant import dotted
 
 
 def examine(

@@ -7,7 +7,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernel_lock.doctor.sources import Source
 from kernel_lock.findings import Finding
-from kernel_lock.lock.variant import parse_release
+from kernel_lock.targets.variant import parse_release
 from kernel_lock.text import without_secrets
 
 UPGRADE = "require `kernels>=0.14`; or keep this release and run it under `kernel-lock run`"

@@ -8,11 +8,11 @@ from kernel_lock.doctor.references import UPGRADE, KnownKernels, is_old_release
 from kernel_lock.doctor.sources import Source
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
-from kernel_lock.lock.declarations import parse_pyproject
-from kernel_lock.lock.project import PYPROJECT
+from kernel_lock.lock.kernels_json import parse_upstream_lock
 from kernel_lock.lock.reader import is_upstream_format, parse_lock
-from kernel_lock.lock.upstream import parse_upstream_lock
-from kernel_lock.lock.variant import parse_variant
+from kernel_lock.project.declarations import parse_pyproject
+from kernel_lock.project.discovery import PYPROJECT
+from kernel_lock.targets.variant import parse_variant
 from kernel_lock.text import command
 
 

@@ -8,8 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from kernel_lock.environment.interpreter import run_script
-from kernel_lock.lock.target import Target
-from kernel_lock.lock.variant import Release, parse_release
+from kernel_lock.targets.target import Target
+from kernel_lock.targets.variant import Release, parse_release
 
 
 @dataclass(frozen=True, kw_only=True)

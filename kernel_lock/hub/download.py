@@ -7,7 +7,7 @@ from functools import cache
 from kernel_lock.hub.client import Client, Response, refuse_html
 from kernel_lock.hub.failures import RefusedError, TransientError
 from kernel_lock.hub.inbox import WrongBytesError
-from kernel_lock.parallel import parallel_map, read_ahead
+from kernel_lock.util.parallel import parallel_map, read_ahead
 
 _LARGE_ABOVE_BYTES = 64 << 20
 _FAST_BYTES_PER_SECOND = 150e6

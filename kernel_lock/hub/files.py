@@ -13,7 +13,7 @@ from kernel_lock.hub.failures import RefusedError
 from kernel_lock.hub.inbox import Inbox, WrongBytesError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.blob import Blob
-from kernel_lock.parallel import parallel_each
+from kernel_lock.util.parallel import parallel_each
 
 logger = logging.getLogger(__name__)
 

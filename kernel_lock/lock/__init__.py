@@ -1,1 +1,1 @@
-"""Specs, the lock and the declarations. Touches no network, no cache and no `kernels`."""
+"""The lock's format: specs, the model, and its text."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from kernel_lock.parallel import in_steps, parallel_map
+from kernel_lock.util.parallel import in_steps, parallel_map
 
 # Git's own ids for plain files, and the SHA-256 of the content for large ones.
 _DIGEST_LENGTHS = {"git-sha1": 40, "git-sha256": 64, "sha256": 64}

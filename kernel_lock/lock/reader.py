@@ -8,13 +8,13 @@ from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
-from kernel_lock.files import read_text
 from kernel_lock.lock.asker import ASKER_KINDS, Asker
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.checksum import checksum
 from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, Lock, Pin
 from kernel_lock.lock.spec import Spec, is_commit, is_repo
 from kernel_lock.lock.table import Document, RepeatedKeyError, Table
+from kernel_lock.util.fs import read_text
 
 _RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
 _REBUILD = "run `kernel-lock lock` to rebuild it from its commits"

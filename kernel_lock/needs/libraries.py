@@ -12,12 +12,12 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.failures import RefusedError
 from kernel_lock.lock.asker import Asker
-from kernel_lock.lock.entries import Model, Package
 from kernel_lock.needs.configs import OutOfReachError, read_configs
 from kernel_lock.needs.models import Load, add_diffusers_model, add_model, build_models
 from kernel_lock.needs.packages import PackageCode, locate_package, package_requests
 from kernel_lock.needs.requests import KernelRequests, NotInstalledError
 from kernel_lock.needs.transformers import Transformers
+from kernel_lock.project.entries import Model, Package
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 from kernel_lock.environment.interpreter import run_script
 from kernel_lock.errors import KernelLockError
-from kernel_lock.files import read_text
 from kernel_lock.lock.asker import Need
-from kernel_lock.lock.entries import Package, read_kernels
-from kernel_lock.lock.project import PYPROJECT
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.needs.calls import LOADS, Call, find_calls
 from kernel_lock.needs.constants import NotConstantError, constant_named
 from kernel_lock.needs.requests import KernelRequests, NotInstalledError
 from kernel_lock.needs.transformers import Transformers
+from kernel_lock.project.discovery import PYPROJECT
+from kernel_lock.project.entries import Package, read_kernels
+from kernel_lock.util.fs import read_text
 
 ENTRY_POINT_GROUP = "kernel_lock"
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages", "dist-packages"}

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import Need
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.variant import parse_release
 from kernel_lock.needs.calls import Call
+from kernel_lock.targets.variant import parse_release
 
 
 class NotInstalledError(KernelLockError):

@@ -6,14 +6,14 @@ from dataclasses import replace
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
 from kernel_lock.lock.asker import DECLARED, PROJECT
-from kernel_lock.lock.declarations import Declarations
-from kernel_lock.lock.entries import Package
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.selection import is_built_for_hardware
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.target import Target
 from kernel_lock.needs.libraries import Answer, Libraries
 from kernel_lock.needs.requests import NotInstalledError
+from kernel_lock.project.declarations import Declarations
+from kernel_lock.project.entries import Package
+from kernel_lock.targets.selection import is_built_for_hardware
+from kernel_lock.targets.target import Target
 from kernel_lock.text import command, some
 
 # A kernel with no known asker is most likely theirs.

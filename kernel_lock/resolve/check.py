@@ -1,16 +1,16 @@
 """The offline gate: does the lock still say what the project needs?"""
 
 from kernel_lock.findings import Finding, with_verdict
-from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.project import Project
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.selection import Gap, NotLocked, select
-from kernel_lock.lock.staleness import differences
-from kernel_lock.lock.target import Target
 from kernel_lock.needs.libraries import Libraries
+from kernel_lock.project.declarations import Declarations
+from kernel_lock.project.discovery import Project
+from kernel_lock.project.staleness import differences
 from kernel_lock.resolve.askers_check import assumptions, check_askers
 from kernel_lock.resolve.signatures import unverified_builds
+from kernel_lock.targets.selection import Gap, NotLocked, select
+from kernel_lock.targets.target import Target
 from kernel_lock.text import command, count, some
 
 

@@ -11,16 +11,16 @@ from kernel_lock.hub.failures import BadTokenError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.asker import Asker
 from kernel_lock.lock.condition import EVERYWHERE
-from kernel_lock.lock.declarations import Declarations
-from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.project import Project
 from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.libraries import Libraries
-from kernel_lock.parallel import parallel_map
+from kernel_lock.project.declarations import Declarations
+from kernel_lock.project.discovery import Project
+from kernel_lock.project.entries import Model, Package
 from kernel_lock.resolve.locate import Locator, NoSuchRefError
 from kernel_lock.resolve.resolver import SPECS_AT_ONCE, Resolver
 from kernel_lock.text import some
+from kernel_lock.util.parallel import parallel_map
 
 
 @dataclass

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files import read_text, replacing
-from kernel_lock.lock.model import Lock
-from kernel_lock.lock.upstream import (
+from kernel_lock.lock.kernels_json import (
     parse_upstream_lock,
     second_generation_entry,
     third_generation_entry,
 )
-from kernel_lock.lock.variant import Release, dotted
+from kernel_lock.lock.model import Lock
+from kernel_lock.targets.variant import Release, dotted
+from kernel_lock.util.fs import read_text, replacing
 
 
 def export_lock(lock: Lock, release: Release) -> str:

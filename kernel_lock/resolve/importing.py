@@ -7,19 +7,19 @@ from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
-from kernel_lock.files import read_text
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.entries import Kernel
+from kernel_lock.lock.kernels_json import UpstreamPin, parse_upstream_lock, variant_hash
 from kernel_lock.lock.model import Lock, Pin
-from kernel_lock.lock.project import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.lock.reader import is_upstream_format
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.upstream import UpstreamPin, parse_upstream_lock, variant_hash
+from kernel_lock.project.discovery import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
+from kernel_lock.project.entries import Kernel
 from kernel_lock.resolve.draft import Draft, Outcome
 from kernel_lock.resolve.relock import relock
 from kernel_lock.text import some
+from kernel_lock.util.fs import read_text
 
 _USUAL_NAMES = (LOCK_NAME, "hf-kernels.lock")
 

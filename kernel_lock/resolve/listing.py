@@ -15,9 +15,9 @@ from kernel_lock.hub.failures import FileNotThereError
 from kernel_lock.hub.files import FileFetch
 from kernel_lock.hub.inbox import MemoryInbox
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
+from kernel_lock.lock.kernels_json import dependency_spec
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build
 from kernel_lock.lock.table import Document, Table
-from kernel_lock.lock.upstream import dependency_spec
 from kernel_lock.settings import Settings
 from kernel_lock.text import some
 

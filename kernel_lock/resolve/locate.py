@@ -12,8 +12,8 @@ from kernel_lock.hub.failures import NotFoundError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.spec import Spec, is_commit, major_version
 from kernel_lock.lock.table import Document
-from kernel_lock.parallel import once_per_argument
 from kernel_lock.text import closest, closest_repo, command, some
+from kernel_lock.util.parallel import once_per_argument
 
 _STATUS_FILE = "kernel-status.toml"
 _MAIN_PUBLISHER = "kernels-community"

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.declarations import Declarations
-from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec, parse_name
+from kernel_lock.project.declarations import Declarations
+from kernel_lock.project.entries import Model, Package
 from kernel_lock.text import some, suggest
 
 

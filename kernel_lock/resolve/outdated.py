@@ -8,9 +8,9 @@ from kernel_lock.hub.failures import NotFoundError
 from kernel_lock.hub.patience import Patience
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.parallel import parallel_map
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.resolver import SPECS_AT_ONCE
+from kernel_lock.util.parallel import parallel_map
 
 
 @dataclass(frozen=True)

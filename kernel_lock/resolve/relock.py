@@ -8,24 +8,24 @@ from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
-from kernel_lock.files import read_text
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.patience import Patience
-from kernel_lock.lock.declarations import Declarations
-from kernel_lock.lock.editing import edit_declarations
-from kernel_lock.lock.entries import Kernel
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.project import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.lock.reader import MergeConflictError, read_lock
-from kernel_lock.lock.saving import ChangedMeanwhileError, Transaction, transaction
-from kernel_lock.lock.selection import select
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
 from kernel_lock.needs.libraries import Libraries
+from kernel_lock.project.declarations import Declarations
+from kernel_lock.project.discovery import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
+from kernel_lock.project.edit import edit_declarations
+from kernel_lock.project.entries import Kernel
+from kernel_lock.project.transaction import ChangedMeanwhileError, Transaction, transaction
 from kernel_lock.resolve.draft import Draft, Outcome
+from kernel_lock.targets.selection import select
 from kernel_lock.text import some
+from kernel_lock.util.fs import read_text
 
 Operation = Callable[[Draft], Lock]
 

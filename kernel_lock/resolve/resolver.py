@@ -12,14 +12,14 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.failures import NotFoundError
 from kernel_lock.hub.repo import Repo
-from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.parallel import once_per_argument, parallel_map
+from kernel_lock.project.declarations import Declarations
 from kernel_lock.resolve.listing import list_builds
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.signatures import SignatureCheck
 from kernel_lock.text import command
+from kernel_lock.util.parallel import once_per_argument, parallel_map
 
 SPECS_AT_ONCE = 8
 

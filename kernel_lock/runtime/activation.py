@@ -20,8 +20,8 @@ def activate(path: str | os.PathLike[str] | None = None) -> Path:
     `path` is a lock, or a folder at or below a project. The default is `KERNEL_LOCK`,
     else the working directory. Raises `KernelLockError` if the lock can't be read.
     """
-    from kernel_lock.lock.project import find_lock
     from kernel_lock.lock.reader import read_lock
+    from kernel_lock.project.discovery import find_lock
 
     lock_path = find_lock(path or os.environ.get("KERNEL_LOCK"))
     read_lock(lock_path, lazy=True)

@@ -7,10 +7,9 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.patience import Patience
 from kernel_lock.lock.model import Build, Lock, Pin
-from kernel_lock.lock.project import find_lock
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.support import why_unloadable
+from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime.activation import active_location
 from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
@@ -18,6 +17,7 @@ from kernel_lock.runtime.voice import refusals, warn_once
 from kernel_lock.settings import Settings
 from kernel_lock.store.cache import Cache
 from kernel_lock.store.sources import allowed_source
+from kernel_lock.targets.loadable import why_unloadable
 from kernel_lock.text import command, some
 
 # Stands for a declined or absent request. It has no builds, so upstream says so in its own way.

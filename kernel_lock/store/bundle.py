@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files import read_chunks, replacing, split_stream
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
-from kernel_lock.lock.selection import Selection
 from kernel_lock.store.layout import Layout, cache_root
+from kernel_lock.targets.selection import Selection
 from kernel_lock.text import without_secrets
+from kernel_lock.util.fs import read_chunks, replacing, split_stream
 
 PACKS_FOLDER = "v1"
 _OWN_PACK_ABOVE_BYTES = 1 << 20

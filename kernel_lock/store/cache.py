@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Literal
 
 from kernel_lock.errors import UnavailableError, file_errors
-from kernel_lock.files import private_folder
 from kernel_lock.hub.inbox import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.lock.selection import Selection
-from kernel_lock.parallel import parallel_each
 from kernel_lock.store.layout import Layout, cache_root
 from kernel_lock.store.receipts import drop_receipt, has_receipt
 from kernel_lock.store.repair import Progress, Repair, unmendable
 from kernel_lock.store.sources import Source
 from kernel_lock.store.survey import Damage, Inspector, Survey
 from kernel_lock.store.writing import remove, writing
-from kernel_lock.turns import Turn
+from kernel_lock.targets.selection import Selection
+from kernel_lock.util.fs import private_folder
+from kernel_lock.util.parallel import parallel_each
+from kernel_lock.util.process_lock import Turn
 
 logger = logging.getLogger(__name__)
 

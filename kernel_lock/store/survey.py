@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.files import read_chunks
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build
+from kernel_lock.util.fs import read_chunks
 
 # What Python, the dynamic linker or a kernel's own compiler could pick up.
 _CODE_SUFFIXES = (

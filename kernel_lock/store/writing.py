@@ -12,9 +12,9 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from kernel_lock.files import unique_name
 from kernel_lock.lock.blob import Blob
 from kernel_lock.store.layout import Layout
+from kernel_lock.util.fs import unique_name
 
 _ABANDONED_AFTER_SECONDS = 3600
 # Dated back, a file shows any later write in its mtime, however coarse the clock.

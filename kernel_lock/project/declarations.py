@@ -7,10 +7,10 @@ from pathlib import Path
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import DECLARED, Asker, Need
-from kernel_lock.lock.entries import Kernel, Model, Package, read_kernels
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
-from kernel_lock.lock.target import Target
+from kernel_lock.project.entries import Kernel, Model, Package, read_kernels
+from kernel_lock.targets.target import Target
 from kernel_lock.text import closest, closest_repo
 
 TABLE = "kernel-lock"

@@ -15,9 +15,9 @@ from pathlib import Path
 import filelock
 
 from kernel_lock import limits
-from kernel_lock.files import unique_name
+from kernel_lock.util.fs import unique_name
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("kernel_lock.turns")
 
 _PULSE_SECONDS = 0.5
 _ANNOUNCE_AFTER_SECONDS = 5.0

@@ -4,7 +4,7 @@ from packaging.version import InvalidVersion, Version
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.lock.variant import parse_release
+from kernel_lock.targets.variant import parse_release
 
 UPGRADE_KERNELS = "upgrade `kernels`, and with it any library that pins it, or hold an older commit"
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kernel_lock.lock.choice import choose, mismatches, supports_gpu
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.target import Target, no_torch
-from kernel_lock.lock.variant import parse_variant
+from kernel_lock.targets.ranking import choose, mismatches, supports_gpu
+from kernel_lock.targets.target import Target, no_torch
+from kernel_lock.targets.variant import parse_variant
 
 _NEAREST_SHOWN = 3
 

@@ -8,8 +8,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from kernel_lock.lock.target import Target
-from kernel_lock.lock.variant import Release, Variant, dotted, parse_release, parse_variant
+from kernel_lock.targets.target import Target
+from kernel_lock.targets.variant import Release, Variant, dotted, parse_release, parse_variant
 
 RELEASES = [(0, minor) for minor in range(12, 20)]
 _PYTHONS = [(3, minor) for minor in range(10, 16)]

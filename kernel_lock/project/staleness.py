@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from kernel_lock.lock.asker import Asker
-from kernel_lock.lock.declarations import Declarations
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
+from kernel_lock.project.declarations import Declarations
 from kernel_lock.text import some
 
 Differences = Iterator[tuple[str, str]]

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files import leftovers, private_folder, replacing
-from kernel_lock.lock.project import Project
-from kernel_lock.turns import Turn
+from kernel_lock.project.discovery import Project
+from kernel_lock.util.fs import leftovers, private_folder, replacing
+from kernel_lock.util.process_lock import Turn
 
 
 class ChangedMeanwhileError(KernelLockError):

@@ -7,9 +7,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.declarations import TABLE, Declarations
-from kernel_lock.lock.entries import Model, Package
 from kernel_lock.lock.spec import Spec
+from kernel_lock.project.declarations import TABLE, Declarations
+from kernel_lock.project.entries import Model, Package
 
 Entries = Mapping[Any, object]
 """The entries of a list as TOML values, by what tells them apart."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files import read_text
-from kernel_lock.lock.declarations import TABLE, Declarations, Pyproject, parse_pyproject
 from kernel_lock.lock.reader import is_upstream_format
+from kernel_lock.project.declarations import TABLE, Declarations, Pyproject, parse_pyproject
+from kernel_lock.util.fs import read_text
 
 LOCK_NAME = "kernels.lock"
 LOCK_NAME_BESIDE_UPSTREAM = "kernel-lock.toml"

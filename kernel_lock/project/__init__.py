@@ -1,0 +1,1 @@
+"""A project on disk: finding it, reading its declarations, and changing its files."""

@@ -1,0 +1,1 @@
+"""Machines, and which builds of a kernel each would load."""

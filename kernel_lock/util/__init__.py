@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of kernels: files, threads and locks between processes."""
