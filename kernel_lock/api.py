@@ -8,7 +8,7 @@ from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime.voice import warn_once
-from kernel_lock.store.sync import sync_job
+from kernel_lock.sync.fill import sync_job
 from kernel_lock.targets.selection import Selection, select_here
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.pack import BadPackError, fetch_request, read_pack, read_reply
+from kernel_lock.hub.git_pack import BadPackError, fetch_request, read_pack, read_reply
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import parse_lock

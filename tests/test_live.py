@@ -7,10 +7,10 @@ import pytest
 
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.files import FileFetch
-from kernel_lock.hub.inbox import Inbox
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
+from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.sink import Inbox
 from localhub.layers import layer_kernels
 from tests.support import JOBS
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from kernel_lock.cache.layout import cache_root
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.cli.progress import fetch_progress
@@ -10,9 +11,8 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
-from kernel_lock.store.bundle import write_bundle
-from kernel_lock.store.layout import cache_root
-from kernel_lock.store.sync import sync_job
+from kernel_lock.sync.bundle import write_bundle
+from kernel_lock.sync.fill import sync_job
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import byte_size, count, some
 

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from kernel_lock.cache.cache import Cache
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
@@ -19,7 +20,6 @@ from kernel_lock.lock.model import Lock, Pin, stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
 from kernel_lock.resolve.outdated import News, outdated_pins
-from kernel_lock.store.cache import Cache
 from kernel_lock.targets.selection import Selection, select_all
 from kernel_lock.targets.target import NoTorchError
 from kernel_lock.text import byte_size, plain, some

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from kernel_lock.cache.install import Progress
 from kernel_lock.cli import output
-from kernel_lock.store.repair import Progress
 from kernel_lock.text import byte_size, count
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.client import Client, Response, read_document, refuse_html
-from kernel_lock.hub.failures import FileNotThereError, NotFoundError, RefusedError, TransientError
+from kernel_lock.hub.errors import FileNotThereError, NotFoundError, RefusedError, TransientError
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.spec import is_commit, is_repo

@@ -13,15 +13,15 @@ from huggingface_hub import constants
 
 from kernel_lock import __version__, limits
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
-from kernel_lock.hub.failures import (
+from kernel_lock.hub.errors import (
     RefusedError,
     TransientError,
     hub_refusal,
     mirror_refusal,
     transient_failure,
 )
-from kernel_lock.hub.patience import Patience, Pulse
 from kernel_lock.hub.repo import endpoint, is_offline
+from kernel_lock.hub.retry import Patience, Pulse
 from kernel_lock.text import without_secrets
 
 Result = TypeVar("Result")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from kernel_lock.hub.client import Client, Response, refuse_html
-from kernel_lock.hub.failures import RefusedError, TransientError
-from kernel_lock.hub.inbox import WrongBytesError
+from kernel_lock.hub.errors import RefusedError, TransientError
+from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.util.parallel import parallel_map, read_ahead
 
 _LARGE_ABOVE_BYTES = 64 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.api import Api
-from kernel_lock.hub.failures import BadTokenError
+from kernel_lock.hub.errors import BadTokenError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.asker import Asker
 from kernel_lock.lock.condition import EVERYWHERE

@@ -11,9 +11,9 @@ from contextlib import suppress
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
-from kernel_lock.hub.failures import FileNotThereError
-from kernel_lock.hub.files import FileFetch
-from kernel_lock.hub.inbox import MemoryInbox
+from kernel_lock.hub.errors import FileNotThereError
+from kernel_lock.hub.fetch import FileFetch
+from kernel_lock.hub.sink import MemoryInbox
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.kernels_json import dependency_spec
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build

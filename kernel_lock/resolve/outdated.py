@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.failures import NotFoundError
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.errors import NotFoundError
+from kernel_lock.hub.retry import Patience
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.resolve.locate import Locator

@@ -10,7 +10,7 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.retry import Patience
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import MergeConflictError, read_lock

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
-from kernel_lock.hub.failures import NotFoundError
+from kernel_lock.hub.errors import NotFoundError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec

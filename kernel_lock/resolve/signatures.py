@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
-from kernel_lock.hub.files import FileFetch
-from kernel_lock.hub.inbox import Inbox
+from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
+from kernel_lock.hub.sink import Inbox
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
 from kernel_lock.project.declarations import Declarations, Signer

@@ -4,8 +4,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kernel_lock import limits
+from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.retry import Patience
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
@@ -15,8 +16,7 @@ from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.voice import refusals, warn_once
 from kernel_lock.settings import Settings
-from kernel_lock.store.cache import Cache
-from kernel_lock.store.sources import allowed_source
+from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.loadable import why_unloadable
 from kernel_lock.text import command, some
 

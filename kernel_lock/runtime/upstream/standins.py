@@ -14,12 +14,12 @@ from huggingface_hub import constants
 from huggingface_hub.errors import EntryNotFoundError
 from huggingface_hub.hf_api import RepoFolder
 
+from kernel_lock.cache.layout import cache_root
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import METADATA
 from kernel_lock.runtime.session import session
 from kernel_lock.runtime.voice import refusals
-from kernel_lock.store.layout import cache_root
 
 _standing_aside = ContextVar("standing_aside", default=False)
 

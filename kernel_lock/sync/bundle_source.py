@@ -10,12 +10,12 @@ from pathlib import Path
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
-from kernel_lock.hub.failures import NotFoundError
-from kernel_lock.hub.inbox import Inbox
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.errors import NotFoundError
+from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.sink import Inbox
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Pin
-from kernel_lock.store.bundle import PACKS_FOLDER, Pack, packs_of
+from kernel_lock.sync.bundle import PACKS_FOLDER, Pack, packs_of
 from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import CHUNK_BYTES, read_chunks
 from kernel_lock.util.parallel import parallel_each

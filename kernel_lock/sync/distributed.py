@@ -9,17 +9,17 @@ from contextlib import suppress
 from functools import reduce
 from operator import or_
 
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.install import WRITE_REMEDY, CacheInbox, Progress
+from kernel_lock.cache.layout import cache_root
+from kernel_lock.cache.scan import Inspector
+from kernel_lock.cache.writer import writing
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
-from kernel_lock.store.cache import Cache
-from kernel_lock.store.layout import cache_root
-from kernel_lock.store.ranks import Ranks, joined
-from kernel_lock.store.repair import WRITE_REMEDY, CacheInbox, Progress
-from kernel_lock.store.survey import Inspector
-from kernel_lock.store.writing import writing
+from kernel_lock.sync.ranks import Ranks, joined
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_chunks, split_stream, unique_name

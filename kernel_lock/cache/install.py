@@ -7,18 +7,18 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.receipts import drop_receipt, write_receipt
+from kernel_lock.cache.scan import Damage, Inspector, Survey
+from kernel_lock.cache.writer import Writer, remove, writing
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.hub.inbox import Inbox
+from kernel_lock.hub.sink import Inbox
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.store.layout import Layout
-from kernel_lock.store.receipts import drop_receipt, write_receipt
-from kernel_lock.store.sources import Source
-from kernel_lock.store.survey import Damage, Inspector, Survey
-from kernel_lock.store.writing import Writer, remove, writing
+from kernel_lock.sync.sources import Source
 from kernel_lock.text import some
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("kernel_lock.store.repair")
 
 # Replacing a folder that was a link can uncover more that is missing.
 _ROUNDS = 2

@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
-from kernel_lock.hub.failures import TransientError
+from kernel_lock.hub.errors import TransientError
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("kernel_lock.hub.patience")
 
 Pulse = Callable[[], None]
 """Called often while work moves or an announced wait runs."""

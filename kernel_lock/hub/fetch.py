@@ -6,16 +6,16 @@ from functools import partial
 
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
-from kernel_lock.hub import pack
+from kernel_lock.hub import git_pack
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
-from kernel_lock.hub.failures import RefusedError
-from kernel_lock.hub.inbox import Inbox, WrongBytesError
+from kernel_lock.hub.errors import RefusedError
 from kernel_lock.hub.repo import Repo
+from kernel_lock.hub.sink import Inbox, WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.util.parallel import parallel_each
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("kernel_lock.hub.files")
 
 _SMALL_FILES_AT_ONCE = 20  # As many connections as the Hub's session keeps alive.
 _LARGE_FILES_AT_ONCE = 4
@@ -48,7 +48,7 @@ class FileFetch:
                         partial(self._fetch_batch, group),
                         _BATCH_ATTEMPTS,
                     )
-            except (pack.BadPackError, RefusedError, UnavailableError) as error:
+            except (git_pack.BadPackError, RefusedError, UnavailableError) as error:
                 reason = getattr(error, "cause", error)
                 logger.info("%s: no batch fetch (%s); fetching file by file", self._repo, reason)
         rest = self._still_missing(blobs)
@@ -66,11 +66,11 @@ class FileFetch:
         with self._client.open(
             f"{self._repo.url}.git/git-upload-pack",
             f"the files of {self._repo}",
-            headers=pack.REQUEST_HEADERS,
-            body=pack.fetch_request(wanted, algorithm),
+            headers=git_pack.REQUEST_HEADERS,
+            body=git_pack.fetch_request(wanted, algorithm),
             slow_start=True,
         ) as response:
-            for content in pack.read_reply(response.iter_bytes(), wanted, algorithm):
+            for content in git_pack.read_reply(response.iter_bytes(), wanted, algorithm):
                 self._inbox.offer(content, algorithm)
 
     def _fetch_one(self, blob: Blob) -> None:

@@ -8,22 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from kernel_lock.cache.install import Progress, Repair, unmendable
+from kernel_lock.cache.layout import Layout, cache_root
+from kernel_lock.cache.receipts import drop_receipt, has_receipt
+from kernel_lock.cache.scan import Damage, Inspector, Survey
+from kernel_lock.cache.writer import remove, writing
 from kernel_lock.errors import UnavailableError, file_errors
-from kernel_lock.hub.inbox import WrongBytesError
+from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.store.layout import Layout, cache_root
-from kernel_lock.store.receipts import drop_receipt, has_receipt
-from kernel_lock.store.repair import Progress, Repair, unmendable
-from kernel_lock.store.sources import Source
-from kernel_lock.store.survey import Damage, Inspector, Survey
-from kernel_lock.store.writing import remove, writing
+from kernel_lock.sync.sources import Source
 from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import private_folder
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import Turn
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("kernel_lock.store.cache")
 
 _REPOS_AT_ONCE = 4
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_lock.store.layout import Layout
-from kernel_lock.store.survey import Survey
+from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.scan import Survey
 from kernel_lock.util.fs import private_folder
 
 # A file this young could be written again without its times changing, on a coarse clock.

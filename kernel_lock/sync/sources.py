@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.files import FileFetch
-from kernel_lock.hub.inbox import Inbox
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo, is_offline
+from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.sink import Inbox
 from kernel_lock.lock.model import Pin
 from kernel_lock.settings import Settings
 
@@ -34,7 +34,7 @@ class HubSource:
 def allowed_source(settings: Settings, patience: Patience) -> Source | None:
     """A bundle if one is named, and then nothing else. Otherwise the Hub, unless offline."""
     if settings.bundle:
-        from kernel_lock.store.bundle_source import BundleSource
+        from kernel_lock.sync.bundle_source import BundleSource
 
         return BundleSource(settings.bundle, patience)
     return None if is_offline() else HubSource(patience, settings.batch)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.install import Progress
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.patience import Patience
+from kernel_lock.hub.retry import Patience
 from kernel_lock.settings import Settings
-from kernel_lock.store.cache import Cache
-from kernel_lock.store.peers import sync_across_ranks
-from kernel_lock.store.repair import Progress
-from kernel_lock.store.sources import allowed_source
+from kernel_lock.sync.distributed import sync_across_ranks
+from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import some
 

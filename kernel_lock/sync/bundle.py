@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
-from kernel_lock.store.layout import Layout, cache_root
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import read_chunks, replacing, split_stream

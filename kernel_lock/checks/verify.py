@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.scan import Inspector
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.model import Build, Lock, Pin
-from kernel_lock.store.cache import Cache
-from kernel_lock.store.survey import Inspector
 from kernel_lock.text import count, some
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from kernel_lock.cache.layout import Layout
 from kernel_lock.lock.blob import Blob
-from kernel_lock.store.layout import Layout
 from kernel_lock.util.fs import unique_name
 
 _ABANDONED_AFTER_SECONDS = 3600

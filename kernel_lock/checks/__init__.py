@@ -1,0 +1,1 @@
+"""The gates: `check`, `verify` and `doctor`."""

@@ -1,1 +1,0 @@
-"""The cache: its layout, what proves it intact, and the sources that fill it."""
