@@ -2,12 +2,12 @@
 
 import os
 
-from kernel_lock.doctor.environment import examine
+from kernel_lock.checks.doctor import examine
 from kernel_lock.environment.machine import probe, probe_here
 from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
-from kernel_lock.runtime.voice import warn_once
+from kernel_lock.runtime.report import warn_once
 from kernel_lock.sync.fill import sync_job
 from kernel_lock.targets.selection import Selection, select_here
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kernel_lock.doctor.audit import audit
+from kernel_lock.audit.audit import audit
 from tests.support import HERE, RELU, publish
 
 HUB = "https://huggingface.co"

@@ -5,15 +5,15 @@ from dataclasses import asdict
 
 import click
 
+from kernel_lock.audit.audit import audit
+from kernel_lock.checks.check import check_project
+from kernel_lock.checks.doctor import examine
 from kernel_lock.checks.verify import verify_cache
 from kernel_lock.cli import output
 from kernel_lock.cli.progress import fetch_progress
-from kernel_lock.doctor.audit import audit
-from kernel_lock.doctor.environment import examine
 from kernel_lock.findings import Finding, problems
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
-from kernel_lock.resolve.check import check_project
 from kernel_lock.sync.fill import cache_for_command
 from kernel_lock.targets.target import Target
 

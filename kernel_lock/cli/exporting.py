@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from kernel_lock.cli import output
+from kernel_lock.convert.exporting import export_lock, export_warnings, write_export
 from kernel_lock.environment.machine import probe
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
-from kernel_lock.resolve.exporting import export_lock, export_warnings, write_export
 from kernel_lock.targets.ranking import RELEASES
 from kernel_lock.targets.variant import dotted
 

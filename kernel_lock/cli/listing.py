@@ -19,7 +19,7 @@ from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
-from kernel_lock.resolve.outdated import News, outdated_pins
+from kernel_lock.review.outdated import News, outdated_pins
 from kernel_lock.targets.selection import Selection, select_all
 from kernel_lock.targets.target import NoTorchError
 from kernel_lock.text import byte_size, plain, some

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from kernel_lock.cli import output
+from kernel_lock.convert.importing import import_lock
 from kernel_lock.lock.asker import Need
 from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import parse_name
 from kernel_lock.project.discovery import Project, find_project
 from kernel_lock.project.entries import Model, Package
 from kernel_lock.resolve import operations
-from kernel_lock.resolve.changes import Change, changes_between
 from kernel_lock.resolve.draft import Outcome
-from kernel_lock.resolve.importing import import_lock
 from kernel_lock.resolve.relock import Operation, relock
+from kernel_lock.review.changes import Change, changes_between
 
 _VERBS = {
     "add": ("Added", "green"),

@@ -1,1 +1,1 @@
-"""From declarations to a lock: what to lock, what the Hub says of it, and what changed."""
+"""From declarations to pins: asking the Hub, and writing the lock."""

@@ -15,7 +15,7 @@ from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.declarations import Declarations
-from kernel_lock.resolve.listing import list_builds
+from kernel_lock.resolve.builds import list_builds
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.signatures import SignatureCheck
 from kernel_lock.text import command

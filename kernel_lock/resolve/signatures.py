@@ -23,7 +23,7 @@ from kernel_lock.hub.sink import Inbox
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
 from kernel_lock.project.declarations import Declarations, Signer
-from kernel_lock.resolve.listing import fetch_documents
+from kernel_lock.resolve.builds import fetch_documents
 from kernel_lock.settings import Settings
 from kernel_lock.text import some
 

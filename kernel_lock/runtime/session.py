@@ -14,7 +14,7 @@ from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime.activation import active_location
 from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
-from kernel_lock.runtime.voice import refusals, warn_once
+from kernel_lock.runtime.report import refusals, warn_once
 from kernel_lock.settings import Settings
 from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.loadable import why_unloadable

@@ -14,10 +14,10 @@ from huggingface_hub.errors import RevisionNotFoundError
 
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import Pin
+from kernel_lock.runtime.report import refusals, warn_once
 from kernel_lock.runtime.session import EMPTY_COMMIT, session
-from kernel_lock.runtime.upstream.seams import Arguments, Original, Seams, UnknownSeamError
+from kernel_lock.runtime.upstream.patcher import Arguments, Original, Seams, UnknownSeamError
 from kernel_lock.runtime.upstream.standins import AlwaysOnline, LockedApi, as_stock, unrecognised
-from kernel_lock.runtime.voice import refusals, warn_once
 
 _HARMLESS_HUB_FUNCTIONS = ("repo_folder_name", "strict")
 _ENTRY_POINTS = (

@@ -18,8 +18,8 @@ from kernel_lock.cache.layout import cache_root
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import METADATA
+from kernel_lock.runtime.report import refusals
 from kernel_lock.runtime.session import session
-from kernel_lock.runtime.voice import refusals
 
 _standing_aside = ContextVar("standing_aside", default=False)
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from kernel_lock.doctor import calls, references, stored
-from kernel_lock.doctor.sources import Source, read_sources
+from kernel_lock.audit import calls, references, stored
+from kernel_lock.audit.documents import Source, read_sources
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.text import count

@@ -1,5 +1,6 @@
 """The offline gate: does the lock still say what the project needs?"""
 
+from kernel_lock.checks.askers import assumptions, check_askers
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import read_lock
@@ -7,7 +8,6 @@ from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.staleness import differences
-from kernel_lock.resolve.askers_check import assumptions, check_askers
 from kernel_lock.resolve.signatures import unverified_builds
 from kernel_lock.targets.selection import Gap, NotLocked, select
 from kernel_lock.targets.target import Target

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernel_lock.doctor.references import KnownKernels
-from kernel_lock.doctor.sources import Source
+from kernel_lock.audit.documents import Source
+from kernel_lock.audit.references import KnownKernels
 from kernel_lock.findings import Finding
 from kernel_lock.lock.spec import is_repo
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_lock.cache.cache import Cache
+from kernel_lock.checks.askers import assumptions
+from kernel_lock.checks.check import gap_finding
 from kernel_lock.environment.interpreter import ScriptError, run_script
 from kernel_lock.environment.machine import Machine
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.model import Build, Lock, Pin
-from kernel_lock.resolve.askers_check import assumptions
-from kernel_lock.resolve.check import gap_finding
 from kernel_lock.targets.loadable import is_below_minver, why_unloadable
 from kernel_lock.targets.selection import select_here
 from kernel_lock.targets.target import NoTorchError

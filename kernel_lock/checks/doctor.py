@@ -5,8 +5,10 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_lock.doctor.builds import examine_builds
-from kernel_lock.doctor.variables import examine_variables
+from kernel_lock.checks.askers import check_askers
+from kernel_lock.checks.builds import examine_builds
+from kernel_lock.checks.check import check_declarations
+from kernel_lock.checks.variables import examine_variables
 from kernel_lock.environment.interpreter import has_hook
 from kernel_lock.environment.machine import Machine, probe
 from kernel_lock.errors import KernelLockError
@@ -14,8 +16,6 @@ from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.discovery import Project, find_lock, find_project
-from kernel_lock.resolve.askers_check import check_askers
-from kernel_lock.resolve.check import check_declarations
 from kernel_lock.runtime.activation import active_location
 from kernel_lock.targets.ranking import RELEASES
 from kernel_lock.targets.variant import dotted

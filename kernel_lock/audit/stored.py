@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_lock.doctor.references import UPGRADE, KnownKernels, is_old_release
-from kernel_lock.doctor.sources import Source
+from kernel_lock.audit.documents import Source
+from kernel_lock.audit.references import UPGRADE, KnownKernels, is_old_release
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
 from kernel_lock.lock.kernels_json import parse_upstream_lock

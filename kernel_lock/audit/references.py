@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from kernel_lock.doctor.sources import Source
+from kernel_lock.audit.documents import Source
 from kernel_lock.findings import Finding
 from kernel_lock.targets.variant import parse_release
 from kernel_lock.text import without_secrets

@@ -1,0 +1,1 @@
+"""`doctor PATH`: searching files for what relies on model-type kernel repositories."""

@@ -1,0 +1,1 @@
+"""Importing and exporting other formats of lock."""

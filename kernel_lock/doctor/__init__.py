@@ -1,1 +1,0 @@
-"""Finding what would stop a job, in an environment or in its sources, without the network."""

@@ -1,0 +1,1 @@
+"""What changed between two locks, and what the Hub has that is newer."""
