@@ -31,7 +31,7 @@ def sync(
         return select_here(read_lock(find_lock(_location(path))), machine.target)
 
     bundle = None if source is None else os.fspath(source)
-    for gap in sync_job(choose, source=bundle, distributed=distributed, strict=strict).gaps:
+    for gap in sync_job(choose, source=bundle, distributed=distributed, strict=strict).missing:
         warn_once(str(gap))
 
 

@@ -9,8 +9,8 @@ from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
-from kernel_lock.hub.retry import Patience
-from kernel_lock.hub.sink import Inbox
+from kernel_lock.hub.retry import RetryBudget
+from kernel_lock.hub.sink import BlobSink
 from localhub.layers import layer_kernels
 from tests.support import JOBS
 
@@ -20,8 +20,8 @@ REPO = Repo("model", "distilbert/distilgpt2")
 COMMIT = "2290a62682d06624634c1f46a6ad5be0f47f38aa"
 
 
-class Samples(Inbox):
-    """Keeps the start of each file. The inbox has checked the whole against the listing."""
+class Samples(BlobSink):
+    """Keeps the start of each file. The sink has checked the whole against the listing."""
 
     def __init__(self, files):
         super().__init__(files)
@@ -42,16 +42,16 @@ class Samples(Inbox):
     ],
 )
 def test_files_hash_to_what_the_listing_says(names, batch):
-    client = HubClient(Patience.for_command())
+    client = HubClient(RetryBudget.for_command())
     listed = dict(Api(client).files(REPO, COMMIT))
     assert (listed["config.json"].algorithm, listed["model.safetensors"].algorithm) == (
         "git-sha1",
         "sha256",
     )
-    inbox = Samples({name: listed[name] for name in names})
-    FileFetch(client, REPO, COMMIT, inbox).run(batch=batch)
-    assert sorted(inbox.starts) == names
-    assert json.loads(inbox.starts["config.json"])["model_type"] == "gpt2"
+    sink = Samples({name: listed[name] for name in names})
+    FileFetch(client, REPO, COMMIT, sink).run(batch=batch)
+    assert sorted(sink.starts) == names
+    assert json.loads(sink.starts["config.json"])["model_type"] == "gpt2"
 
 
 def test_from_a_public_model_to_text_offline(box, hub):
@@ -60,7 +60,7 @@ def test_from_a_public_model_to_text_offline(box, hub):
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    config = Api(HubClient(Patience.for_command())).document(
+    config = Api(HubClient(RetryBudget.for_command())).document(
         Repo("model", name), "main", "config.json"
     )
     hub.publish(f"{name}@main", {"config.json": config}, "model")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernel_lock.audit import calls, references, stored
-from kernel_lock.audit.documents import Source, read_sources
+from kernel_lock.audit.documents import Document, read_documents
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.text import count
@@ -19,7 +19,7 @@ _CACHED_REPO = re.compile(r"(?:models|kernels|datasets|spaces)--.+")
 
 def audit(paths: Sequence[str]) -> list[Finding]:
     findings: list[Finding] = []
-    sources: list[Source] = []
+    documents: list[Document] = []
     kernels = references.KnownKernels()
     files = 0
     errors: list[OSError] = []
@@ -29,18 +29,18 @@ def audit(paths: Sequence[str]) -> list[Finding]:
             continue
         files += 1
         try:
-            sources += read_sources(path)
+            documents += read_documents(path)
         except OSError as error:
             errors.append(error)
     findings += map(_unreadable, errors)
     # Nothing in a URL tells a kernel from a model, so first learn which names are kernels.
-    scanned = [(source, calls.find_calls(source)) for source in sources]
-    for source, found in scanned:
+    scanned = [(document, calls.find_calls(document)) for document in documents]
+    for document, found in scanned:
         kernels.update(calls.kernels_named(found))
-        findings += [*stored.audit_lock(source, kernels), *calls.note_if_unparsed(source)]
-    for source, found in scanned:
-        findings += references.audit_text(source, kernels)
-        findings += calls.audit_calls(source, found, kernels)
+        findings += [*stored.audit_lock(document, kernels), *calls.note_if_unparsed(document)]
+    for document, found in scanned:
+        findings += references.audit_text(document, kernels)
+        findings += calls.audit_calls(document, found, kernels)
     verdict = f"nothing in {count(files, 'file')} relies on a model-type kernel repository"
     return with_verdict(sorted(dict.fromkeys(findings), key=_position), "clean", verdict)
 

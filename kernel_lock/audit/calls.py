@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kernel_lock.audit.documents import Source
+from kernel_lock.audit.documents import Document
 from kernel_lock.audit.references import KnownKernels
 from kernel_lock.findings import Finding
 from kernel_lock.lock.spec import is_repo
@@ -28,16 +28,16 @@ def kernels_named(calls: list[Call]) -> Iterator[str]:
     return (call.repo for call in calls if call.repo and call.function in _LOADS)
 
 
-def audit_calls(source: Source, calls: list[Call], kernels: KnownKernels) -> Iterator[Finding]:
+def audit_calls(document: Document, calls: list[Call], kernels: KnownKernels) -> Iterator[Finding]:
     for call in calls:
         if None in call.keywords:
             continue
         if call.function in _LOADS:
-            yield from _unversioned(source, call)
-        elif call.repo and kernels.includes(call.repo, source.text_of(call.node)):
+            yield from _unversioned(document, call)
+        elif call.repo and kernels.includes(call.repo, document.text_of(call.node)):
             repo_type = call.keywords.get("repo_type", ast.Constant("model"))
             if isinstance(repo_type, ast.Constant) and repo_type.value == "model":
-                yield source.finding(
+                yield document.finding(
                     call.node.lineno,
                     "legacy-download",
                     f"`{call.function}` reads {call.repo} from a model-type repository",
@@ -45,21 +45,21 @@ def audit_calls(source: Source, calls: list[Call], kernels: KnownKernels) -> Ite
                 )
 
 
-def note_if_unparsed(source: Source) -> Iterator[Finding]:
-    if _may_call(source) and source.tree is None:
+def note_if_unparsed(document: Document) -> Iterator[Finding]:
+    if _may_call(document) and document.tree is None:
         message = "calls were not audited: this is not valid Python for our interpreter"
-        yield source.finding(1, "unreadable", message, "audit it with the job's Python", "note")
+        yield document.finding(1, "unreadable", message, "audit it with the job's Python", "note")
 
 
-def _may_call(source: Source) -> bool:
-    return source.is_python and any(name in source.text for name in (*_LOADS, *_DOWNLOADS))
+def _may_call(document: Document) -> bool:
+    return document.is_python and any(name in document.text for name in (*_LOADS, *_DOWNLOADS))
 
 
-def _unversioned(source: Source, call: Call) -> Iterator[Finding]:
+def _unversioned(document: Document, call: Call) -> Iterator[Finding]:
     # Old releases take the revision as the second argument.
     if len(call.node.args) < 2 and not {"version", "revision"} & call.keywords.keys():
         name = call.repo or "org/name"
-        yield source.finding(
+        yield document.finding(
             call.node.lineno,
             "unversioned-call",
             f"`{call.function}` names no version or revision, which kernels 0.15 and later refuse",
@@ -67,8 +67,8 @@ def _unversioned(source: Source, call: Call) -> Iterator[Finding]:
         )
 
 
-def find_calls(source: Source) -> list[Call]:
-    nodes = list(ast.walk(source.tree)) if _may_call(source) and source.tree else []
+def find_calls(document: Document) -> list[Call]:
+    nodes = list(ast.walk(document.tree)) if _may_call(document) and document.tree else []
     imports, constants = dict(_imports(nodes)), _constants(nodes)
     calls = []
     for node in nodes:

@@ -20,7 +20,7 @@ _NOTEBOOK_MAGIC = re.compile(r"(?m)^([ \t]*)[!%].*$")
 
 
 @dataclass(frozen=True)
-class Source:
+class Document:
     path: Path
     text: str
     is_python: bool
@@ -60,7 +60,7 @@ class Source:
         )
 
 
-def read_sources(path: Path) -> list[Source]:
+def read_documents(path: Path) -> list[Document]:
     with path.open("rb") as file:
         start = file.read(_SNIFF_BYTES)
         is_utf16 = start.startswith(
@@ -77,16 +77,18 @@ def read_sources(path: Path) -> list[Source]:
             return list(_cells(path, text))
         except (ValueError, LookupError, TypeError, RecursionError):
             pass  # A broken notebook is still text.
-    return [Source(path, text, path.suffix.lower() == ".py" or bool(re.match(r"#!.*python", text)))]
+    return [
+        Document(path, text, path.suffix.lower() == ".py" or bool(re.match(r"#!.*python", text)))
+    ]
 
 
-def _cells(path: Path, text: str) -> Iterator[Source]:
-    sources = re.finditer(r'"source"\s*:\s*', text)
-    for cell, start in zip(json.loads(text)["cells"], sources, strict=False):
+def _cells(path: Path, text: str) -> Iterator[Document]:
+    documents = re.finditer(r'"source"\s*:\s*', text)
+    for cell, start in zip(json.loads(text)["cells"], documents, strict=False):
         if cell["cell_type"] == "code":
             code = "".join(cell["source"])
             # Jupyter writes a list with one line of code on each line of the file.
             is_spread = text.startswith("[\n", start.end())
             first = text.count("\n", 0, start.end()) + 1 + is_spread
             lines = [first + number * is_spread for number in range(code.count("\n") + 1)]
-            yield Source(path, code, is_python=True, file_lines=lines)
+            yield Document(path, code, is_python=True, file_lines=lines)

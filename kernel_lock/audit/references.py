@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from kernel_lock.audit.documents import Source
+from kernel_lock.audit.documents import Document
 from kernel_lock.findings import Finding
 from kernel_lock.targets.variant import parse_release
 from kernel_lock.text import without_secrets
@@ -54,48 +54,48 @@ class KnownKernels:
         return is_known or _BUILD_PATH.search(context) is not None
 
 
-def audit_text(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    yield from _urls(source, kernels)
-    yield from _downloads(source, kernels)
-    yield from _old_releases(source)
+def audit_text(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    yield from _urls(document, kernels)
+    yield from _downloads(document, kernels)
+    yield from _old_releases(document)
 
 
-def _urls(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    for url in _URL.finditer(source.text):
+def _urls(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    for url in _URL.finditer(document.text):
         if kernels.includes(url["repo"], url["rest"]):
             prefix = "api/kernels/" if url["type"] == "api/models/" else "kernels/"
             new = f"{url['host']}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}"
-            yield source.finding(
-                source.line_at(url.start()),
+            yield document.finding(
+                document.line_at(url.start()),
                 "legacy-url",
                 f"this URL names {url['repo']} as a model-type repository",
                 f"replace it with {without_secrets(new)}",
             )
 
 
-def _downloads(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    for command in _DOWNLOAD.finditer(source.text):
+def _downloads(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    for command in _DOWNLOAD.finditer(document.text):
         if re.search(r"--(?:repo-)?type[\s=\"']+(?:kernel|dataset|space)", command[0]):
             continue
         named = (each["repo"] for each in _ARGUMENT.finditer(_FOLDER_OPTION.sub("", command[0])))
         repos = [repo for repo in named if not repo.startswith(("build/", "."))]
         if repo := next((repo for repo in repos if kernels.includes(repo, command[0])), None):
-            yield source.finding(
-                source.line_at(command.start()),
+            yield document.finding(
+                document.line_at(command.start()),
                 "legacy-download",
                 f"this downloads {repo} from a model-type repository",
                 f"replace it with `kernel-lock sync`, after `kernel-lock add {repo}`",
             )
 
 
-def _old_releases(source: Source) -> Iterator[Finding]:
+def _old_releases(document: Document) -> Iterator[Finding]:
     # In Python, `kernels = 0.5` is an assignment.
-    patterns = [_REQUIREMENT] if source.is_python else [_REQUIREMENT, _OTHER_PIN]
-    for pin in (found for pattern in patterns for found in pattern.finditer(source.text)):
+    patterns = [_REQUIREMENT] if document.is_python else [_REQUIREMENT, _OTHER_PIN]
+    for pin in (found for pattern in patterns for found in pattern.finditer(document.text)):
         wanted = "".join((pin["range"] or f"=={pin['minor']}.*").split())
         if _admits_only_old_releases(wanted):
-            yield source.finding(
-                source.line_at(pin.end()),
+            yield document.finding(
+                document.line_at(pin.end()),
                 "old-kernels",
                 f"kernels{wanted} allows only releases that read model-type repositories",
                 UPGRADE,

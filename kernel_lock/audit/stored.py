@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kernel_lock.audit.documents import Source
+from kernel_lock.audit.documents import Document
 from kernel_lock.audit.references import UPGRADE, KnownKernels, is_old_release
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
@@ -40,55 +40,57 @@ def audit_folder(folder: Path, kernels: KnownKernels) -> Iterator[Finding]:
             )
 
 
-def audit_lock(source: Source, kernels: KnownKernels) -> list[Finding]:
+def audit_lock(document: Document, kernels: KnownKernels) -> list[Finding]:
     try:
-        if is_upstream_format(source.text):
-            return list(_upstream_lock(source, kernels))
-        if re.search(r"(?m)^lock-version = ", source.text):
-            return list(_our_lock(source, kernels))
-        if source.path.name == PYPROJECT:
-            return list(_upstream_declarations(source, kernels))
+        if is_upstream_format(document.text):
+            return list(_upstream_lock(document, kernels))
+        if re.search(r"(?m)^lock-version = ", document.text):
+            return list(_our_lock(document, kernels))
+        if document.path.name == PYPROJECT:
+            return list(_upstream_declarations(document, kernels))
     except KernelLockError:
         pass  # Many files start as a lock does.
     return []
 
 
-def _upstream_lock(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    for pin in parse_upstream_lock(source.text, source.path):
+def _upstream_lock(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    for pin in parse_upstream_lock(document.text, document.path):
         if pin.ref or pin.variant_hashes or pin.file_ids:
             kernels.update([pin.repo])
         if pin.ref is None and (pin.variant_hashes or pin.file_ids):
             # The first generation predates the kernel type. The second spans its arrival.
             is_sure = bool(pin.file_ids)
-            yield source.finding(
-                source.line_at(source.text.find(pin.commit)),
+            yield document.finding(
+                document.line_at(document.text.find(pin.commit)),
                 "legacy-lock",
                 f"{pin.repo} is locked at {pin.commit[:7]}, which {'is' if is_sure else 'may be'} "
                 "a commit of its model-type repository",
-                f"run `{command('import', source.path)}`, move to `@vN`, and delete this file",
+                f"run `{command('import', document.path)}`, move to `@vN`, and delete this file",
                 "problem" if is_sure else "note",
             )
 
 
-def _our_lock(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    for pin in parse_lock(source.text, source.path, lazy=True).pins.values():
+def _our_lock(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    for pin in parse_lock(document.text, document.path, lazy=True).pins.values():
         kernels.update([pin.spec.repo, pin.repo])
         if pin.repo_type == "model":
-            yield source.finding(
-                source.line_at(source.text.find(pin.commit)),
+            yield document.finding(
+                document.line_at(document.text.find(pin.commit)),
                 "legacy-pin",
                 f"{pin.spec} is pinned in a model-type repository",
                 f"move to a version in its kernel-type repository: `{command('add', pin.repo)}`",
             )
 
 
-def _upstream_declarations(source: Source, kernels: KnownKernels) -> Iterator[Finding]:
-    dependencies = parse_pyproject(source.text, source.path).upstream_dependencies or {}
+def _upstream_declarations(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
+    dependencies = parse_pyproject(document.text, document.path).upstream_dependencies or {}
     kernels.update(dependencies)
     for repo, version in dependencies.items():
         if isinstance(version, str):
-            yield source.finding(
-                source.line_at(source.text.find(repo, max(source.text.find("tool.kernels"), 0))),
+            yield document.finding(
+                document.line_at(
+                    document.text.find(repo, max(document.text.find("tool.kernels"), 0))
+                ),
                 "legacy-lock",
                 f"{repo} is declared by a range, which only kernels 0.13 and older resolve",
                 f'write a version number, as in `"{repo}" = 1`',

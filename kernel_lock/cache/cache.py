@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from kernel_lock.cache.install import Progress, Repair, unmendable
+from kernel_lock.cache.install import Installer, Progress, unmendable
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
-from kernel_lock.cache.scan import Damage, Inspector, Survey
+from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.writer import remove, writing
 from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
@@ -21,7 +21,7 @@ from kernel_lock.sync.sources import Source
 from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import private_folder
 from kernel_lock.util.parallel import parallel_each
-from kernel_lock.util.process_lock import Turn
+from kernel_lock.util.process_lock import ProcessLock
 
 logger = logging.getLogger("kernel_lock.store.cache")
 
@@ -51,7 +51,9 @@ class Cache:
         todo = list(builds)
 
         def needs_work(build: Build) -> bool:
-            return rehash or not self._is_verified(layout, Survey.take(layout.build(build), build))
+            return rehash or not self._is_verified(
+                layout, BuildScan.take(layout.build(build), build)
+            )
 
         def done() -> bool:
             todo[:] = filter(needs_work, todo)
@@ -81,7 +83,7 @@ class Cache:
         by_sha256 = Blob("sha256", build.metadata, build.files[METADATA].size)
 
         def done() -> bool:
-            return Inspector().holds(path, by_sha256)
+            return FileVerifier().holds(path, by_sha256)
 
         self._in_turn(pin, done, lambda turn: self._repair(pin, [build], turn).metadata())
         if not done():
@@ -90,19 +92,19 @@ class Cache:
 
     def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
         """From names and sizes alone."""
-        survey = Survey.take(self.layout(pin).build(build), build)
-        return "cached" if survey.looks_whole else "absent" if survey.is_absent else "damaged"
+        scan = BuildScan.take(self.layout(pin).build(build), build)
+        return "cached" if scan.looks_whole else "absent" if scan.is_absent else "damaged"
 
-    def damage(self, pin: Pin, build: Build, inspector: Inspector | None = None) -> list[Damage]:
-        """What is wrong with a build. With an inspector, receipts are not believed."""
+    def damage(self, pin: Pin, build: Build, verifier: FileVerifier | None = None) -> list[Damage]:
+        """What is wrong with a build. With an verifier, receipts are not believed."""
         layout = self.layout(pin)
-        survey = Survey.take(layout.build(build), build)
-        if inspector is None and self._is_verified(layout, survey):
+        scan = BuildScan.take(layout.build(build), build)
+        if verifier is None and self._is_verified(layout, scan):
             return []
-        with file_errors(f"read {survey.folder}"):
-            damage = (inspector or Inspector(self.pulse)).damage(survey)
+        with file_errors(f"read {scan.folder}"):
+            damage = (verifier or FileVerifier(self.pulse)).damage(scan)
         if damage:
-            drop_receipt(layout, survey)
+            drop_receipt(layout, scan)
         return damage
 
     def remove_unlocked_build(self, pin: Pin, name: str) -> None:
@@ -112,22 +114,24 @@ class Cache:
             with file_errors(f"remove {folder}, which is no build of {pin.spec}"):
                 remove(folder)
 
-    def _is_verified(self, layout: Layout, survey: Survey) -> bool:
-        return survey.looks_whole if self._size_only else has_receipt(layout, survey)
+    def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
+        return scan.looks_whole if self._size_only else has_receipt(layout, scan)
 
-    def _repair(self, pin: Pin, builds: Sequence[Build], turn: Turn) -> Repair:
+    def _repair(self, pin: Pin, builds: Sequence[Build], turn: ProcessLock) -> Installer:
         def pulse() -> None:
             turn.pulse()
             self.pulse()
 
-        return Repair(self.layout(pin), pin, builds, self._source, self._progress, pulse)
+        return Installer(self.layout(pin), pin, builds, self._source, self._progress, pulse)
 
-    def _in_turn(self, pin: Pin, done: Callable[[], bool], work: Callable[[Turn], None]) -> None:
+    def _in_turn(
+        self, pin: Pin, done: Callable[[], bool], work: Callable[[ProcessLock], None]
+    ) -> None:
         """Have one process do the work while the others wait, and share its outage if it fails."""
         if done():
             return
         layout = self.layout(pin)
-        turn = Turn(_folder_for_turns(layout), "kernel-lock", str(pin.spec))
+        turn = ProcessLock(_folder_for_turns(layout), "kernel-lock", str(pin.spec))
         attempt = f"{pin.commit} from {self._source and self._source.name}"
         while not turn.try_take():
             outage = turn.wait(self.pulse).split("\n")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.receipts import drop_receipt, write_receipt
-from kernel_lock.cache.scan import Damage, Inspector, Survey
+from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.writer import Writer, remove, writing
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.hub.sink import Inbox
+from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.sync.sources import Source
@@ -35,7 +35,7 @@ class Progress:
         pass
 
 
-class CacheInbox(Inbox):
+class CacheSink(BlobSink):
     def __init__(
         self,
         files: Mapping[str, Blob],
@@ -71,106 +71,106 @@ class CacheInbox(Inbox):
 
 
 @dataclass
-class Repair:
+class Installer:
     layout: Layout
     pin: Pin
     wanted: Sequence[Build]
     source: Source | None
     progress: Progress
     pulse: Callable[[], None]
-    _inspector: Inspector = field(init=False)
+    _verifier: FileVerifier = field(init=False)
 
     def __post_init__(self) -> None:
-        self._inspector = Inspector(self.pulse)
+        self._verifier = FileVerifier(self.pulse)
 
     def builds(self) -> None:
         damaged = self._damaged(self.wanted)
         for _ in range(_ROUNDS):
             if damaged:
                 self._mend(damaged)
-                damaged = self._damaged(survey.build for survey, _ in damaged)
+                damaged = self._damaged(scan.build for scan, _ in damaged)
         if damaged:
-            for survey, damage in damaged:  # Else a check by size would take the build for whole.
+            for scan, damage in damaged:  # Else a check by size would take the build for whole.
                 for path, _ in damage:
                     with suppress(OSError):
-                        remove(survey.folder / path)
-            survey, damage = damaged[0]
-            raise unmendable(self.pin, survey.build, damage)
+                        remove(scan.folder / path)
+            scan, damage = damaged[0]
+            raise unmendable(self.pin, scan.build, damage)
 
     def metadata(self) -> None:
-        surveys = [Survey.take(self.layout.build(build), build) for build in self.wanted]
+        scans = [BuildScan.take(self.layout.build(build), build) for build in self.wanted]
         self._mend(
             [
-                (survey, [Damage(METADATA, "changed" if METADATA in survey.stamps else "missing")])
-                for survey in surveys
+                (scan, [Damage(METADATA, "changed" if METADATA in scan.stamps else "missing")])
+                for scan in scans
             ]
         )
 
-    def _damaged(self, builds: Iterable[Build]) -> list[tuple[Survey, list[Damage]]]:
+    def _damaged(self, builds: Iterable[Build]) -> list[tuple[BuildScan, list[Damage]]]:
         damaged = []
         for build in builds:
-            survey = Survey.take(self.layout.build(build), build)
-            if damage := self._inspector.damage(survey):
-                drop_receipt(self.layout, survey)
-                damaged.append((survey, damage))
+            scan = BuildScan.take(self.layout.build(build), build)
+            if damage := self._verifier.damage(scan):
+                drop_receipt(self.layout, scan)
+                damaged.append((scan, damage))
             else:
-                write_receipt(self.layout, survey)
+                write_receipt(self.layout, scan)
         return damaged
 
-    def _mend(self, damaged: list[tuple[Survey, list[Damage]]]) -> None:
+    def _mend(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
         broken = {
-            survey.build.repo_path(path): survey.build.files[path]
-            for survey, damage in damaged
+            scan.build.repo_path(path): scan.build.files[path]
+            for scan, damage in damaged
             for path, kind in damage
             if kind != "stray"
         }
-        intact = {b for b in set(broken.values()) if self._inspector.holds(self.layout.blob(b), b)}
+        intact = {b for b in set(broken.values()) if self._verifier.holds(self.layout.blob(b), b)}
         lacking = {path: blob for path, blob in broken.items() if blob not in intact}
         if lacking and self.source is None:
-            survey, damage = next(
-                (survey, damage)
-                for survey, damage in damaged
-                if any(survey.build.repo_path(path) in lacking for path, _ in damage)
+            scan, damage = next(
+                (scan, damage)
+                for scan, damage in damaged
+                if any(scan.build.repo_path(path) in lacking for path, _ in damage)
             )
             raise KernelLockError(
-                f"{self._describe(survey, damage)}, and HF_HUB_OFFLINE forbids a fetch",
+                f"{self._describe(scan, damage)}, and HF_HUB_OFFLINE forbids a fetch",
                 "run `kernel-lock sync` where the Hub can be reached, "
                 "or `kernel-lock sync --from BUNDLE` here",
             )
-        for survey, damage in damaged:
+        for scan, damage in damaged:
             if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; trying to mend it", self._describe(survey, damage))
+                logger.warning("%s; trying to mend it", self._describe(scan, damage))
 
         with self._explaining_write_errors(*damaged[0]), writing(self.layout) as writer:
             if self.source and lacking:
-                self.source.fetch(self.pin, CacheInbox(lacking, writer, self.progress, self.pulse))
+                self.source.fetch(self.pin, CacheSink(lacking, writer, self.progress, self.pulse))
                 for blob in set(lacking.values()):
-                    self._inspector.vouch(self.layout.blob(blob), blob)
-            for survey, _ in damaged:
-                _clear(writer, survey)
+                    self._verifier.vouch(self.layout.blob(blob), blob)
+            for scan, _ in damaged:
+                _clear(writer, scan)
             writer.write_ref()
             for path, blob in broken.items():
                 writer.link(path, blob)
                 self.pulse()
 
-    def _describe(self, survey: Survey, damage: list[Damage]) -> str:
-        subject = f"{self.pin.spec} ({survey.build.name})"
-        if survey.is_absent and all(kind == "missing" for _, kind in damage):
+    def _describe(self, scan: BuildScan, damage: list[Damage]) -> str:
+        subject = f"{self.pin.spec} ({scan.build.name})"
+        if scan.is_absent and all(kind == "missing" for _, kind in damage):
             return f"{subject} is not in the cache at {self.layout.root}"
         return f"{subject} is damaged in the cache at {self.layout.root}: {some(damage)}"
 
     def _explaining_write_errors(
-        self, survey: Survey, damage: list[Damage]
+        self, scan: BuildScan, damage: list[Damage]
     ) -> AbstractContextManager[None]:
-        return file_errors(f"write to the cache ({self._describe(survey, damage)})", WRITE_REMEDY)
+        return file_errors(f"write to the cache ({self._describe(scan, damage)})", WRITE_REMEDY)
 
 
-def _clear(writer: Writer, survey: Survey) -> None:
+def _clear(writer: Writer, scan: BuildScan) -> None:
     """Remove what doesn't belong, and bytecode that may have been compiled from it."""
-    writer.make_folder(str(survey.folder))
-    for path in survey.strays:
-        remove(survey.folder / path)
-    for folder, subfolders, _ in os.walk(survey.folder):
+    writer.make_folder(str(scan.folder))
+    for path in scan.strays:
+        remove(scan.folder / path)
+    for folder, subfolders, _ in os.walk(scan.folder):
         if "__pycache__" in subfolders:
             subfolders.remove("__pycache__")
             remove(Path(folder, "__pycache__"))

@@ -12,42 +12,42 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_lock.cache.layout import Layout
-from kernel_lock.cache.scan import Survey
+from kernel_lock.cache.scan import BuildScan
 from kernel_lock.util.fs import private_folder
 
 # A file this young could be written again without its times changing, on a coarse clock.
 _RACY_NS = 2_000_000_000
 
 
-def has_receipt(layout: Layout, survey: Survey) -> bool:
-    return survey.looks_whole and any(map(os.path.exists, _places(layout, survey)))
+def has_receipt(layout: Layout, scan: BuildScan) -> bool:
+    return scan.looks_whole and any(map(os.path.exists, _places(layout, scan)))
 
 
-def write_receipt(layout: Layout, survey: Survey) -> None:
+def write_receipt(layout: Layout, scan: BuildScan) -> None:
     now = time.time_ns()
-    if any(abs(now - stamp.mtime_ns) < _RACY_NS for stamp in survey.stamps.values()):
+    if any(abs(now - stamp.mtime_ns) < _RACY_NS for stamp in scan.stamps.values()):
         return
-    for place in _places(layout, survey):
+    for place in _places(layout, scan):
         with suppress(OSError):
             place.parent.mkdir(parents=True, exist_ok=True)
             place.touch()
             return
 
 
-def drop_receipt(layout: Layout, survey: Survey) -> None:
+def drop_receipt(layout: Layout, scan: BuildScan) -> None:
     """For damage that left the stamps as they were, as a failing disk does."""
-    if survey.looks_whole:
-        for place in _places(layout, survey):
+    if scan.looks_whole:
+        for place in _places(layout, scan):
             with suppress(OSError):
                 place.unlink()
 
 
-def _places(layout: Layout, survey: Survey) -> Iterator[Path]:
+def _places(layout: Layout, scan: BuildScan) -> Iterator[Path]:
     lines = [
-        f"{path} {blob.digest} {tuple(survey.stamps[path])}"
-        for path, blob in sorted(survey.build.files.items())
+        f"{path} {blob.digest} {tuple(scan.stamps[path])}"
+        for path, blob in sorted(scan.build.files.items())
     ]
-    name = hashlib.sha256("\n".join([str(survey.build.metadata), *lines]).encode()).hexdigest()
+    name = hashlib.sha256("\n".join([str(scan.build.metadata), *lines]).encode()).hexdigest()
     yield layout.receipts / name
     # For a cache that is read-only, or someone else's.
     if private := private_folder():

@@ -51,7 +51,7 @@ def stamp(path: str | Path) -> Stamp | None:
 
 
 @dataclass(frozen=True)
-class Survey:
+class BuildScan:
     """What a build's folder holds, learnt without reading any file."""
 
     folder: Path
@@ -62,7 +62,7 @@ class Survey:
     """Whether the build was never fetched. `has_kernel` leaves its metadata there alone."""
 
     @classmethod
-    def take(cls, folder: Path, build: Build) -> "Survey":
+    def take(cls, folder: Path, build: Build) -> "BuildScan":
         stamps, strays, present = {}, [], set()
         for path, entry in _walk(str(folder)):
             if path in build.files:
@@ -108,7 +108,7 @@ def _is_code(entry: os.DirEntry[str]) -> bool:
     return name.endswith(_CODE_SUFFIXES) or ".so." in name or os.path.isdir(entry.path)
 
 
-class Inspector:
+class FileVerifier:
     """Hashes files, each at most once for as long as it stays the same."""
 
     def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
@@ -125,14 +125,14 @@ class Inspector:
         found = stamp(path)
         return found is not None and self._fault(path, found, blob) is None
 
-    def damage(self, survey: Survey) -> list[Damage]:
-        found = [Damage(path, "stray") for path in survey.strays]
-        for path, blob in survey.build.files.items():
-            if path not in survey.stamps:
+    def damage(self, scan: BuildScan) -> list[Damage]:
+        found = [Damage(path, "stray") for path in scan.strays]
+        for path, blob in scan.build.files.items():
+            if path not in scan.stamps:
                 found.append(Damage(path, "missing"))
-            elif fault := self._fault(f"{survey.folder}/{path}", survey.stamps[path], blob):
+            elif fault := self._fault(f"{scan.folder}/{path}", scan.stamps[path], blob):
                 found.append(Damage(path, fault))
-        return sorted(found or (Damage(path, "changed") for path in self._digest_faults(survey)))
+        return sorted(found or (Damage(path, "changed") for path in self._digest_faults(scan)))
 
     def _fault(
         self, path: str | Path, found: Stamp, blob: Blob
@@ -146,12 +146,12 @@ class Inspector:
                 return "unreadable"
         return None if self._known[found, blob] else "changed"
 
-    def _digest_faults(self, survey: Survey) -> Iterator[str]:
+    def _digest_faults(self, scan: BuildScan) -> Iterator[str]:
         """Files that the metadata's digest rejects. It is signed, and stronger than SHA-1."""
-        if survey.build.metadata is None:
+        if scan.build.metadata is None:
             return
-        content = (survey.folder / METADATA).read_bytes()
-        if hashlib.sha256(content).hexdigest() != survey.build.metadata:
+        content = (scan.folder / METADATA).read_bytes()
+        if hashlib.sha256(content).hexdigest() != scan.build.metadata:
             yield METADATA
             return
         try:
@@ -160,15 +160,15 @@ class Inspector:
             hashlib.new(algorithm)
         except (ValueError, KeyError, TypeError, AttributeError):
             return  # A digest is optional.
-        for path, blob in survey.build.files.items():
+        for path, blob in scan.build.files.items():
             is_new = blob.algorithm != algorithm and path in expected
-            if is_new and self._digest(survey, path, algorithm) != expected[path]:
+            if is_new and self._digest(scan, path, algorithm) != expected[path]:
                 yield path
 
-    def _digest(self, survey: Survey, path: str, algorithm: str) -> str:
-        if (key := (survey.stamps[path], algorithm)) not in self._digests:
+    def _digest(self, scan: BuildScan, path: str, algorithm: str) -> str:
+        if (key := (scan.stamps[path], algorithm)) not in self._digests:
             hasher = hashlib.new(algorithm)
-            for chunk in self._read(f"{survey.folder}/{path}"):
+            for chunk in self._read(f"{scan.folder}/{path}"):
                 hasher.update(chunk)
             self._digests[key] = base64.b64encode(hasher.digest()).decode()
         return self._digests[key]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kernel_lock.cache.cache import Cache
 from kernel_lock.checks.askers import assumptions
-from kernel_lock.checks.check import gap_finding
+from kernel_lock.checks.check import missing_build_finding
 from kernel_lock.environment.interpreter import ScriptError, run_script
 from kernel_lock.environment.machine import Machine
 from kernel_lock.findings import Finding, finding_of
@@ -22,7 +22,7 @@ def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool)
     except NoTorchError as error:
         remedy = "install torch, or name the job's interpreter with `--python`"
         return [Finding(code="torch-missing", message=error.cause, remedy=remedy)]
-    findings = [gap_finding(gap) for gap in selection.gaps]
+    findings = [missing_build_finding(gap) for gap in selection.missing]
     findings += assumptions(lock, [machine.target])
     ready = []
     for pin, builds in selection:
@@ -33,7 +33,7 @@ def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool)
             for build in builds
             for finding in (*_in_the_cache(pin, build), *_requirements(pin, build, machine))
         ]
-        if not found and not any(gap.spec == pin.spec for gap in selection.gaps):
+        if not found and not any(gap.spec == pin.spec for gap in selection.missing):
             ready.append(pin)
         findings += [*found, *_remarks(pin)]
     # A kernel can't be imported before what it depends on is in order.

@@ -9,7 +9,7 @@ from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.staleness import differences
 from kernel_lock.resolve.signatures import unverified_builds
-from kernel_lock.targets.selection import Gap, NotLocked, select
+from kernel_lock.targets.selection import MissingBuild, NotLocked, select
 from kernel_lock.targets.target import Target
 from kernel_lock.text import command, count, some
 
@@ -24,7 +24,7 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
     targets = targets or list(declarations.targets if declarations else ())
     findings = check_declarations(declarations, lock) if declarations else []
     lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
-    findings += map(gap_finding, select(lock, targets).gaps)
+    findings += map(missing_build_finding, select(lock, targets).missing)
     findings += [*assumptions(lock, targets), *of_askers]
     scope = f", with builds for {count(len(targets), 'target')}" if targets else ""
     message = f"{project.lock_path.name} is up to date: {count(len(lock.pins), 'kernel')}{scope}"
@@ -40,7 +40,7 @@ def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
     return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
 
 
-def gap_finding(gap: Gap | NotLocked) -> Finding:
+def missing_build_finding(gap: MissingBuild | NotLocked) -> Finding:
     spec = gap.spec
     if isinstance(gap, NotLocked):
         remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"

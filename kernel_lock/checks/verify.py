@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.scan import Inspector
+from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.model import Build, Lock, Pin
@@ -11,20 +11,20 @@ from kernel_lock.text import count, some
 
 
 def verify_cache(cache: Cache, lock: Lock, *, repair: bool) -> Iterator[Finding]:
-    inspector = Inspector()
+    verifier = FileVerifier()
     for pin in lock.pins.values():
         present = [build for build in pin.builds.values() if cache.state(pin, build) != "absent"]
         for build in present:
-            yield from _verify_build(cache, pin, build, inspector, repair)
+            yield from _verify_build(cache, pin, build, verifier, repair)
         if not present:
             yield Finding(code="not-cached", severity="note", message=f"{pin.spec} is not cached")
 
 
 def _verify_build(
-    cache: Cache, pin: Pin, build: Build, inspector: Inspector, repair: bool
+    cache: Cache, pin: Pin, build: Build, verifier: FileVerifier, repair: bool
 ) -> Iterator[Finding]:
     subject = f"{pin.spec} ({build.name})"
-    damage = cache.damage(pin, build, inspector)
+    damage = cache.damage(pin, build, verifier)
     if not damage:
         files = count(len(build.files), "file")
         yield Finding(code="intact", severity="ok", message=f"{subject}: {files} intact")

@@ -36,7 +36,7 @@ def sync(
             strict=strict,
             progress=progress,
         )
-    _warn_of_gaps(selection)
+    _warn_of_missing_builds(selection)
     if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.
         output.say("Synced", f"{_amount(selection)} in {cache_root()}")
 
@@ -57,20 +57,20 @@ def bundle(
     selection = chosen_builds(read_lock(project.lock_path), targets, all_variants, python)
     if not selection.builds:  # That would be found out only on the far side of an air gap.
         raise KernelLockError(
-            f"the bundle would be empty: {some(selection.gaps) or 'nothing is locked'}",
+            f"the bundle would be empty: {some(selection.missing) or 'nothing is locked'}",
             "check the target, and what `kernel-lock list` shows for it",
         )
     with fetch_progress() as progress:
         sync_job(lambda: selection, source=source, strict=strict, progress=progress)
     with output.busy("Writing the bundle"):
         written = write_bundle(folder, selection)
-    _warn_of_gaps(selection)
+    _warn_of_missing_builds(selection)
     added = f"{count(len(written), 'file')} ({byte_size(sum(pack.size for pack in written))})"
     output.say("Bundled", f"{_amount(selection)} in {folder}, adding {added}")
 
 
-def _warn_of_gaps(selection: Selection) -> None:
-    for gap in selection.gaps:
+def _warn_of_missing_builds(selection: Selection) -> None:
+    for gap in selection.missing:
         output.warn(str(gap))
 
 

@@ -19,7 +19,7 @@ from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
-from kernel_lock.review.outdated import News, outdated_pins
+from kernel_lock.review.outdated import UpdateStatus, outdated_pins
 from kernel_lock.targets.selection import Selection, select_all
 from kernel_lock.targets.target import NoTorchError
 from kernel_lock.text import byte_size, plain, some
@@ -142,7 +142,7 @@ def _show_outdated(lock: Lock, as_json: bool) -> None:
         output.say("Everything is up to date")
 
 
-def _outdated_cells(pin: Pin, news: News) -> dict[str, str]:
+def _outdated_cells(pin: Pin, news: UpdateStatus) -> dict[str, str]:
     return {
         "Kernel": str(pin.spec),
         "Locked": pin.short_commit + (" (held)" if pin.override and not pin.is_fork else ""),

@@ -21,7 +21,7 @@ from kernel_lock.hub.errors import (
     transient_failure,
 )
 from kernel_lock.hub.repo import endpoint, is_offline
-from kernel_lock.hub.retry import Patience, Pulse
+from kernel_lock.hub.retry import Pulse, RetryBudget
 from kernel_lock.text import without_secrets
 
 Result = TypeVar("Result")
@@ -37,9 +37,9 @@ class Client:
 
     outage_remedy = "check the network, any proxy, and that the server is up"
 
-    def __init__(self, patience: Patience, pulse: Pulse = lambda: None) -> None:
+    def __init__(self, budget: RetryBudget, pulse: Pulse = lambda: None) -> None:
         self.pulse = pulse
-        self._patience = patience
+        self._budget = budget
 
     @cached_property
     def _httpx(self) -> Any:
@@ -76,7 +76,7 @@ class Client:
         slow_start: bool = False,
     ) -> Iterator[Response]:
         """One attempt. A failure that may pass, even in mid-reply, is a `TransientError`."""
-        self._patience.wait_until_allowed(self.pulse)
+        self._budget.wait_until_allowed(self.pulse)
         try:
             # httpx drops the Authorization header when a redirect leaves the origin.
             with self._session.stream(
@@ -119,7 +119,7 @@ class Client:
             raise UnavailableError(
                 f"cannot get {subject}: {failure}, {number} times in a row", self.outage_remedy
             ) from None
-        self._patience.back_off(subject, failure, number, self.pulse)
+        self._budget.back_off(subject, failure, number, self.pulse)
 
 
 class HubClient(Client):

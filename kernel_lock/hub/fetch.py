@@ -11,7 +11,7 @@ from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
 from kernel_lock.hub.errors import RefusedError
 from kernel_lock.hub.repo import Repo
-from kernel_lock.hub.sink import Inbox, WrongBytesError
+from kernel_lock.hub.sink import BlobSink, WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.util.parallel import parallel_each
 
@@ -23,17 +23,17 @@ _BATCH_ATTEMPTS = 3
 
 
 class FileFetch:
-    """Fills one inbox from one commit."""
+    """Fills one sink from one commit."""
 
-    def __init__(self, client: Client, repo: Repo, commit: str, inbox: Inbox) -> None:
+    def __init__(self, client: Client, repo: Repo, commit: str, sink: BlobSink) -> None:
         self._client = client
         self._repo = repo
         self._commit = commit
-        self._inbox = inbox
+        self._sink = sink
         self._skip_redirect = False
 
     def run(self, *, batch: bool) -> None:
-        missing = list(self._inbox.missing)
+        missing = list(self._sink.missing)
         small = [blob for blob in missing if blob.in_git and blob.size <= limits.BATCH_BYTES]
         jobs: list[Callable[[], None]] = [partial(self._fetch_small, small, batch)] if small else []
         jobs += [partial(self._fetch_one, blob) for blob in sorted(set(missing) - set(small))]
@@ -57,7 +57,7 @@ class FileFetch:
         parallel_each(self._fetch_one, rest[1:], workers=_SMALL_FILES_AT_ONCE)
 
     def _still_missing(self, blobs: list[Blob]) -> list[Blob]:
-        return [blob for blob in blobs if blob in self._inbox.missing]
+        return [blob for blob in blobs if blob in self._sink.missing]
 
     def _fetch_batch(self, group: list[Blob]) -> None:
         if not (wanted := self._still_missing(group)):
@@ -71,15 +71,15 @@ class FileFetch:
             slow_start=True,
         ) as response:
             for content in git_pack.read_reply(response.iter_bytes(), wanted, algorithm):
-                self._inbox.offer(content, algorithm)
+                self._sink.offer(content, algorithm)
 
     def _fetch_one(self, blob: Blob) -> None:
-        path = self._inbox.missing[blob]
+        path = self._sink.missing[blob]
         subject = f"{path} of {self._repo} at {self._commit[:7]}"
         cached_url = self._repo.cached_file_url(self._commit, path)
 
         def receive(url: str) -> None:
-            self._inbox.receive(
+            self._sink.receive(
                 blob,
                 Download(self._client, url, blob.size, subject, note_arrival),
                 origin=f"{self._repo} on the Hub",

@@ -10,17 +10,17 @@ from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub.errors import TransientError
 
-logger = logging.getLogger("kernel_lock.hub.patience")
+logger = logging.getLogger("kernel_lock.hub.budget")
 
 Pulse = Callable[[], None]
 """Called often while work moves or an announced wait runs."""
 
 
-class Patience:
+class RetryBudget:
     """A budget of waiting, shared by all the requests of one command or one job."""
 
     def __init__(self, windows: int, remedy: str) -> None:
-        self._budget = windows * limits.QUOTA_WINDOW_SECONDS
+        self._allowance = windows * limits.QUOTA_WINDOW_SECONDS
         self._remedy = remedy
         self._spent = 0.0
         self._resume_at = 0.0
@@ -28,7 +28,7 @@ class Patience:
         self._mutex = threading.Lock()
 
     @classmethod
-    def for_command(cls) -> "Patience":
+    def for_command(cls) -> "RetryBudget":
         return cls(limits.COMMAND_QUOTA_WINDOWS, "try again later; a token raises the Hub's quota")
 
     def wait_until_allowed(self, pulse: Pulse) -> None:
@@ -51,7 +51,7 @@ class Patience:
             if now - self._resume_at > limits.QUOTA_WINDOW_SECONDS:
                 self._spent = 0.0  # A service that runs for days isn't held to an old wait.
             self._spent += max(delay, limits.QUOTA_WINDOW_SECONDS if failure.quota else 0)
-            if self._spent > self._budget:
+            if self._spent > self._allowance:
                 raise UnavailableError(
                     f"cannot get {subject}: {failure}, and the server asks for {delay:.0f} s more",
                     self._remedy,

@@ -11,7 +11,7 @@ class WrongBytesError(KernelLockError):
     """A source sent something other than the locked file."""
 
 
-class Inbox(ABC):
+class BlobSink(ABC):
     """Takes only bytes that hash to a file that it is waiting for."""
 
     def __init__(self, files: Mapping[str, Blob]) -> None:
@@ -41,7 +41,7 @@ class Inbox(ABC):
         """Told that the work is moving."""
 
 
-class MemoryInbox(Inbox):
+class MemorySink(BlobSink):
     def __init__(self, files: Mapping[str, Blob]) -> None:
         super().__init__(files)
         self.contents: dict[Blob, bytes] = {}

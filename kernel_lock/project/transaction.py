@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.project.discovery import Project
 from kernel_lock.util.fs import leftovers, private_folder, replacing
-from kernel_lock.util.process_lock import Turn
+from kernel_lock.util.process_lock import ProcessLock
 
 
 class ChangedMeanwhileError(KernelLockError):
@@ -18,7 +18,7 @@ class ChangedMeanwhileError(KernelLockError):
 
 
 class Transaction:
-    def __init__(self, project: Project, turn: Turn) -> None:
+    def __init__(self, project: Project, turn: ProcessLock) -> None:
         self.pulse = turn.pulse
         self._before = {path: _read(path) for path in (project.lock_path, project.pyproject_path)}
 
@@ -42,7 +42,7 @@ class Transaction:
 @contextmanager
 def transaction(project: Project) -> Iterator[Transaction]:
     name = hashlib.sha256(os.fsencode(os.path.realpath(project.folder))).hexdigest()[:16]
-    turn = Turn(private_folder(), f"project-{name}", str(project.lock_path))
+    turn = ProcessLock(private_folder(), f"project-{name}", str(project.lock_path))
     with turn.held():
         yield Transaction(project, turn)
 

@@ -13,7 +13,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.errors import FileNotThereError
 from kernel_lock.hub.fetch import FileFetch
-from kernel_lock.hub.sink import MemoryInbox
+from kernel_lock.hub.sink import MemorySink
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.kernels_json import dependency_spec
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build
@@ -54,11 +54,9 @@ def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict
             f"{4 * limits.DOCUMENT_BYTES // 1_000_000} MB",
             _OTHER_COMMIT,
         )
-    inbox = MemoryInbox(files)
-    FileFetch(api.client, commit.repo, commit.id, inbox).run(
-        batch=Settings.from_environment().batch
-    )
-    return inbox.contents
+    sink = MemorySink(files)
+    FileFetch(api.client, commit.repo, commit.id, sink).run(batch=Settings.from_environment().batch)
+    return sink.contents
 
 
 def _files_by_build(api: Api, commit: Commit) -> dict[str, dict[str, Blob]]:

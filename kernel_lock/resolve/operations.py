@@ -13,7 +13,7 @@ from kernel_lock.project.entries import Kernel, Model, Package
 from kernel_lock.resolve.draft import Draft
 from kernel_lock.resolve.locate import NoSuchRefError
 from kernel_lock.resolve.names import askers_named, specs_named, specs_to_remove
-from kernel_lock.targets.selection import Gap, NotLocked, select
+from kernel_lock.targets.selection import MissingBuild, NotLocked, select
 from kernel_lock.targets.target import Target
 from kernel_lock.text import some
 
@@ -126,12 +126,14 @@ def _precise(draft: Draft, precise: str, is_named: bool) -> dict[Spec, str]:
     return {spec: commit.ref}
 
 
-def _lost_targets(old: Lock, new: Lock, targets: Sequence[Target]) -> list[Gap | NotLocked]:
+def _lost_targets(
+    old: Lock, new: Lock, targets: Sequence[Target]
+) -> list[MissingBuild | NotLocked]:
     """Builds that moving pins has taken away, even by way of a new dependency."""
-    before = {(gap.spec, gap.target) for gap in select(old, targets).gaps}
+    before = {(gap.spec, gap.target) for gap in select(old, targets).missing}
     return [
         gap
-        for gap in select(new, targets).gaps
+        for gap in select(new, targets).missing
         if (gap.spec, gap.target) not in before and gap.spec in new.pins
         if any(spec in old.pins for spec in (gap.spec, *new.pins[gap.spec].required_by))
     ]

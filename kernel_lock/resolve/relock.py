@@ -10,7 +10,7 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import MergeConflictError, read_lock
@@ -47,7 +47,7 @@ def relock(
         declared = project.pyproject().declarations if create else project.declarations()
         previous, sides = _previous_lock(project, rebuild=rebuild and declared is not None)
         old = previous or Lock()
-        api = Api(HubClient(Patience.for_command(), files.pulse))
+        api = Api(HubClient(RetryBudget.for_command(), files.pulse))
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
         _keep_agreed_commits(draft, sides)
         new = draft.outcome.new = operation(draft)
@@ -89,7 +89,7 @@ def _keep_agreed_commits(draft: Draft, sides: dict[Spec, set[str]]) -> None:
 
 
 def _warnings(declarations: Declarations, old: Lock, new: Lock) -> list[str]:
-    gaps = select(new, declarations.targets).gaps
+    gaps = select(new, declarations.targets).missing
     return [
         *(str(gap) for gap in gaps if old.pins.get(gap.spec) != new.pins.get(gap.spec)),
         *declarations.doubtful_overrides(new.pins),

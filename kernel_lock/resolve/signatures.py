@@ -19,7 +19,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
-from kernel_lock.hub.sink import Inbox
+from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
 from kernel_lock.project.declarations import Declarations, Signer
@@ -64,7 +64,7 @@ def unverified_builds(declarations: Declarations, pin: Pin) -> list[Build]:
     return [build for build in pin.builds.values() if identities and build.signer not in identities]
 
 
-class _Digests(Inbox):
+class _Digests(BlobSink):
     """Keeps of each file only its hashes, as a digest spells them."""
 
     def __init__(self, files: Mapping[str, Blob]) -> None:
@@ -131,12 +131,10 @@ class SignatureCheck:
             for path, blob in pin.builds[name].files.items()
             if path in digest["files"] and blob.algorithm != digest["algorithm"].lower()
         ]
-        inbox = _Digests({path: blob for path, blob, _, _ in expected})
-        fetch = FileFetch(self._api.client, Repo.of(pin), pin.commit, inbox)
+        sink = _Digests({path: blob for path, blob, _, _ in expected})
+        fetch = FileFetch(self._api.client, Repo.of(pin), pin.commit, sink)
         fetch.run(batch=Settings.from_environment().batch)
-        if wrong := [
-            path for path, blob, kind, text in expected if inbox.found[blob][kind] != text
-        ]:
+        if wrong := [path for path, blob, kind, text in expected if sink.found[blob][kind] != text]:
             raise KernelLockError(
                 f"{pin.spec} at {pin.short_commit} differs from what was signed: {some(wrong)}",
                 _REMEDY,

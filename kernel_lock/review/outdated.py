@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.errors import NotFoundError
-from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.resolve.locate import Locator
@@ -14,16 +14,16 @@ from kernel_lock.util.parallel import parallel_map
 
 
 @dataclass(frozen=True)
-class News:
+class UpdateStatus:
     head: str | None
     """The commit of the spec's ref today. `None` if the ref is gone."""
     newer_major: int | None = None
 
 
-def outdated_pins(lock: Lock) -> dict[Spec, News]:
-    locator = Locator(Api(HubClient(Patience.for_command())))
+def outdated_pins(lock: Lock) -> dict[Spec, UpdateStatus]:
+    locator = Locator(Api(HubClient(RetryBudget.for_command())))
 
-    def news_of(pin: Pin) -> News:
+    def news_of(pin: Pin) -> UpdateStatus:
         # A pin that an override holds is compared with the ref that it is held back from.
         spec = pin.override if pin.override and pin.is_fork else pin.spec
         try:
@@ -32,9 +32,9 @@ def outdated_pins(lock: Lock) -> dict[Spec, News]:
                 head = locator.redirect(head) or head
             newest = None if spec.major is None else locator.newest_major(spec.repo)
         except NotFoundError:
-            return News(None)
-        return News(head.id, newest if (newest or 0) > (spec.major or 0) else None)
+            return UpdateStatus(None)
+        return UpdateStatus(head.id, newest if (newest or 0) > (spec.major or 0) else None)
 
     pins = list(lock.pins.values())
     all_news = zip(pins, parallel_map(news_of, pins, workers=SPECS_AT_ONCE), strict=True)
-    return {pin.spec: news for pin, news in all_news if news != News(pin.commit)}
+    return {pin.spec: news for pin, news in all_news if news != UpdateStatus(pin.commit)}

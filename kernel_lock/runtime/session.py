@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
@@ -38,7 +38,7 @@ class Session:
 
     def __init__(self, location: str | None) -> None:
         self._location = location
-        self._patience = Patience(
+        self._budget = RetryBudget(
             limits.HOOK_QUOTA_WINDOWS,
             "run `kernel-lock sync` before the job: it waits for the quota",
         )
@@ -174,7 +174,7 @@ class Session:
 
     def _cache(self) -> Cache:
         settings = Settings.from_environment()
-        return Cache(allowed_source(settings, self._patience), size_only=settings.verify_size_only)
+        return Cache(allowed_source(settings, self._budget), size_only=settings.verify_size_only)
 
 
 def _refuse_unloadable(pin: Pin, build: Build, kernels_version: str) -> None:

@@ -23,7 +23,7 @@ _OWN_PACK_ABOVE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Pack:
+class BundleFile:
     blobs: tuple[Blob, ...]
     builds: frozenset[str]
 
@@ -42,18 +42,18 @@ class Pack:
         )
 
 
-def packs_of(pin: Pin) -> Iterator[Pack]:
+def bundle_files(pin: Pin) -> Iterator[BundleFile]:
     """Small files that the same builds share go together. A large file goes alone."""
     for names, files in pin.file_groups().items():
         blobs = sorted(set(files.values()))
         if small := tuple(blob for blob in blobs if blob.size <= _OWN_PACK_ABOVE_BYTES):
-            yield Pack(small, frozenset(names))
+            yield BundleFile(small, frozenset(names))
         for blob in blobs:
             if blob.size > _OWN_PACK_ABOVE_BYTES:
-                yield Pack((blob,), frozenset(names))
+                yield BundleFile((blob,), frozenset(names))
 
 
-def write_bundle(folder: str, selection: Selection) -> list[Pack]:
+def write_bundle(folder: str, selection: Selection) -> list[BundleFile]:
     """Copy cached builds into a bundle. Returns the packs that were not there, or not intact."""
     if "://" in folder:
         raise KernelLockError(
@@ -65,7 +65,7 @@ def write_bundle(folder: str, selection: Selection) -> list[Pack]:
         return [pack for pin, builds in selection for pack in _write(Path(folder), pin, builds)]
 
 
-def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[Pack]:
+def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFile]:
     snapshot = Layout(cache_root(), pin).snapshot
     places = {
         blob: snapshot / build.repo_path(path)
@@ -73,7 +73,7 @@ def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[Pack]:
         for path, blob in build.files.items()
     }
     names = {build.name for build in builds}
-    for pack in packs_of(pin):
+    for pack in bundle_files(pin):
         path = folder / pack.path
         if pack.builds & names and not _is_intact(path, pack):
             path.parent.mkdir(exist_ok=True)
@@ -87,7 +87,7 @@ def _changed(place: Path) -> KernelLockError:
     return KernelLockError(f"{place} changed in the cache", "run `kernel-lock verify --repair`")
 
 
-def _is_intact(path: Path, pack: Pack) -> bool:
+def _is_intact(path: Path, pack: BundleFile) -> bool:
     if not path.is_file() or path.stat().st_size != pack.size:
         return False
     return all(blob.matches(content) for blob, content in pack.split(read_chunks(path)))

@@ -11,11 +11,11 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
 from kernel_lock.hub.errors import NotFoundError
-from kernel_lock.hub.retry import Patience
-from kernel_lock.hub.sink import Inbox
+from kernel_lock.hub.retry import RetryBudget
+from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Pin
-from kernel_lock.sync.bundle import PACKS_FOLDER, Pack, packs_of
+from kernel_lock.sync.bundle import PACKS_FOLDER, BundleFile, bundle_files
 from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import CHUNK_BYTES, read_chunks
 from kernel_lock.util.parallel import parallel_each
@@ -29,37 +29,37 @@ _REBUILD = (
 
 
 class BundleSource:
-    def __init__(self, location: str, patience: Patience) -> None:
+    def __init__(self, location: str, budget: RetryBudget) -> None:
         self._location = location
-        self._patience = patience
+        self._budget = budget
         self._is_remote = "://" in location
         self.name = f"the bundle at {without_secrets(location)}"
 
-    def fetch(self, pin: Pin, inbox: Inbox) -> None:
+    def fetch(self, pin: Pin, sink: BlobSink) -> None:
         # One content can be in the packs of several builds. Only ours need be in the bundle.
-        builds = {path.split("/")[1] for path in inbox.missing.values()}
-        unclaimed = set(inbox.missing)
+        builds = {path.split("/")[1] for path in sink.missing.values()}
+        unclaimed = set(sink.missing)
         jobs = []
-        for pack in packs_of(pin):
+        for pack in bundle_files(pin):
             if pack.builds & builds and (wanted := unclaimed.intersection(pack.blobs)):
                 unclaimed -= wanted
                 jobs.append((pack, wanted))
-        client = Client(self._patience, inbox.pulse)
+        client = Client(self._budget, sink.pulse)
         parallel_each(
-            lambda job: self._unpack(pin, *job, client, inbox), jobs, workers=_PACKS_AT_ONCE
+            lambda job: self._unpack(pin, *job, client, sink), jobs, workers=_PACKS_AT_ONCE
         )
 
     def _unpack(
-        self, pin: Pin, pack: Pack, wanted: set[Blob], client: Client, inbox: Inbox
+        self, pin: Pin, pack: BundleFile, wanted: set[Blob], client: Client, sink: BlobSink
     ) -> None:
-        build = min(inbox.missing[blob] for blob in wanted).split("/")[1]
+        build = min(sink.missing[blob] for blob in wanted).split("/")[1]
         origin = f"{pack.path} in {self.name}"
 
         def attempt() -> None:
             with closing(self._read(pack, client)) as chunks:
                 for blob, content in pack.split(chunks):
-                    if blob in wanted and blob in inbox.missing:
-                        inbox.receive(blob, content, origin, _REBUILD)
+                    if blob in wanted and blob in sink.missing:
+                        sink.receive(blob, content, origin, _REBUILD)
 
         try:
             if self._is_remote:
@@ -72,7 +72,7 @@ class BundleSource:
                 f"check its address; if that is right, {_REBUILD}" if self._is_remote else _REBUILD,
             ) from None
 
-    def _read(self, pack: Pack, client: Client) -> Generator[bytes, None, None]:
+    def _read(self, pack: BundleFile, client: Client) -> Generator[bytes, None, None]:
         if self._location.lower().startswith(("http://", "https://")):
             folder, mark, query = self._location.partition("?")
             url = f"{folder.rstrip('/')}/{pack.path}{mark}{query}"
@@ -80,7 +80,7 @@ class BundleSource:
         else:
             yield from self._read_fsspec(pack) if self._is_remote else self._read_path(pack)
 
-    def _read_path(self, pack: Pack) -> Generator[bytes, None, None]:
+    def _read_path(self, pack: BundleFile) -> Generator[bytes, None, None]:
         folder = Path(os.path.expanduser(self._location))
         with file_errors(f"read {self.name}"):
             if not (folder / PACKS_FOLDER).is_dir():
@@ -92,7 +92,7 @@ class BundleSource:
                 raise NotFoundError(f"{pack.path} is missing", _REBUILD)
             yield from read_chunks(folder / pack.path)
 
-    def _read_fsspec(self, pack: Pack) -> Generator[bytes, None, None]:
+    def _read_fsspec(self, pack: BundleFile) -> Generator[bytes, None, None]:
         try:
             import fsspec
 

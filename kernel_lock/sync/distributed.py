@@ -10,9 +10,9 @@ from functools import reduce
 from operator import or_
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.install import WRITE_REMEDY, CacheInbox, Progress
+from kernel_lock.cache.install import WRITE_REMEDY, CacheSink, Progress
 from kernel_lock.cache.layout import cache_root
-from kernel_lock.cache.scan import Inspector
+from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.writer import writing
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import Blob
@@ -47,10 +47,10 @@ def sync_across_ranks(prepare: Callable[[], tuple[Cache, Selection]]) -> Selecti
         _refuse_different_pins(fingerprints)
         cache, selection = prepared[0]
         cache.pulse = ranks.pulse
-        keepers = _keepers(ranks, job_names[0])
+        cache_writers = _cache_writers(ranks, job_names[0])
         needs_of: defaultdict[int, set[BuildKey]] = defaultdict(set)
-        for rank, keeper in enumerate(keepers):
-            needs_of[keeper] |= needs[rank]
+        for rank, cache_writer in enumerate(cache_writers):
+            needs_of[cache_writer] |= needs[rank]
         _Exchange(ranks, cache, selection.lock, dict(needs_of)).run()
         # A rank's view of a shared cache can lag, and its own check is what counts.
         ranks.step(lambda: cache.ensure_all(selection))
@@ -75,7 +75,7 @@ def _refuse_different_pins(fingerprints: Iterable[dict[Spec, str]]) -> None:
         )
 
 
-def _keepers(ranks: Ranks, job_name: str) -> list[int]:
+def _cache_writers(ranks: Ranks, job_name: str) -> list[int]:
     """For each rank, the lowest rank that shares its cache. That one writes for them all.
 
     Neither host names nor paths tell whether a cache is shared, so the ranks leave marks.
@@ -150,7 +150,7 @@ class _Exchange:
         }
 
     def _lacking_blobs(self, keys: set[BuildKey]) -> dict[BuildKey, Mask]:
-        inspector, wants = Inspector(self._ranks.pulse), {}
+        verifier, wants = FileVerifier(self._ranks.pulse), {}
         for pin, builds in self._selection(keys):
             layout, asked = self._cache.layout(pin), set[Blob]()
             for build in builds:
@@ -158,7 +158,7 @@ class _Exchange:
                 wants[pin.spec, build.name] = sum(
                     1 << index
                     for index, blob in enumerate(blobs)
-                    if blob not in asked and not inspector.holds(layout.blob(blob), blob)
+                    if blob not in asked and not verifier.holds(layout.blob(blob), blob)
                 )
                 asked.update(blobs)
         return wants
@@ -213,11 +213,11 @@ class _Exchange:
             file_errors(f"write to the cache at {layout.root}", WRITE_REMEDY),
             writing(layout) as writer,
         ):
-            inbox = CacheInbox(files, writer, Progress())
+            sink = CacheSink(files, writer, Progress())
             for blob, content in contents:
                 if blob in wanted:
                     remedy = "run `kernel-lock verify --repair` on that rank's node"
-                    inbox.receive(blob, content, f"rank {holder}", remedy)
+                    sink.receive(blob, content, f"rank {holder}", remedy)
 
 
 def _can_write_cache() -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.install import Progress
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.retry import Patience
+from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.settings import Settings
 from kernel_lock.sync.distributed import sync_across_ranks
 from kernel_lock.sync.sources import allowed_source
@@ -18,7 +18,7 @@ def cache_for_command(bundle: str | None, progress: Progress | None = None) -> C
     """Unlike the hook's, it waits out a spent quota, and always checks by hash."""
     settings = Settings.from_environment()
     settings = replace(settings, bundle=bundle or settings.bundle)
-    return Cache(allowed_source(settings, Patience.for_command()), progress=progress)
+    return Cache(allowed_source(settings, RetryBudget.for_command()), progress=progress)
 
 
 def sync_job(
@@ -31,9 +31,9 @@ def sync_job(
 ) -> Selection:
     def prepare() -> tuple[Cache, Selection]:
         selection = choose()
-        if strict and selection.gaps:
+        if strict and selection.missing:
             raise KernelLockError(
-                some(selection.gaps, limit=10),
+                some(selection.missing, limit=10),
                 "use a torch that has a build, or decline the kernel with an override",
             )
         return cache_for_command(source, progress), selection

@@ -13,7 +13,7 @@ _NEAREST_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Gap:
+class MissingBuild:
     """A kernel that a target can't run."""
 
     pin: Pin
@@ -64,7 +64,7 @@ class NotLocked:
 class Selection:
     lock: Lock
     names: dict[Spec, set[str]] = field(default_factory=dict)
-    gaps: list[Gap | NotLocked] = field(default_factory=list)
+    missing: list[MissingBuild | NotLocked] = field(default_factory=list)
     needed: set[Spec] = field(default_factory=set)
     """Those of `names` that the machines are known to ask for."""
 
@@ -109,8 +109,10 @@ def select(lock: Lock, targets: Iterable[Target]) -> Selection:
         for spec, chosen in _builds_for(target, asked, lock).items():
             selection.needed.add(spec)
             if not any(supports_gpu(build.archs, target.gpu) for build in chosen):
-                selection.gaps.append(Gap(lock.pins[spec], target, chosen[0] if chosen else None))
-        selection.gaps += _not_locked(lock, target)
+                selection.missing.append(
+                    MissingBuild(lock.pins[spec], target, chosen[0] if chosen else None)
+                )
+        selection.missing += _not_locked(lock, target)
     return selection
 
 

@@ -23,7 +23,7 @@ _PULSE_SECONDS = 0.5
 _ANNOUNCE_AFTER_SECONDS = 5.0
 
 
-class Turn:
+class ProcessLock:
     """A place in the queue for `name`, in `folder`. Without a folder it is always our turn."""
 
     def __init__(self, folder: Path | None, name: str, subject: str) -> None:

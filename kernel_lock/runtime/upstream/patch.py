@@ -16,7 +16,7 @@ from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import Pin
 from kernel_lock.runtime.report import refusals, warn_once
 from kernel_lock.runtime.session import EMPTY_COMMIT, session
-from kernel_lock.runtime.upstream.patcher import Arguments, Original, Seams, UnknownSeamError
+from kernel_lock.runtime.upstream.patcher import Arguments, Original, Patcher, UnknownInternalsError
 from kernel_lock.runtime.upstream.standins import AlwaysOnline, LockedApi, as_stock, unrecognised
 
 _HARMLESS_HUB_FUNCTIONS = ("repo_folder_name", "strict")
@@ -34,44 +34,44 @@ _ENTRY_POINTS = (
 def patch_kernels(package: ModuleType) -> None:
     if vars(package).setdefault("_kernel_lock_patched", mark := object()) is not mark:
         return
-    seams, version = Seams(package), str(getattr(package, "__version__", "0"))
-    if seams.find("_loaded_kernels"):
+    patcher, version = Patcher(package), str(getattr(package, "__version__", "0"))
+    if patcher.find("_loaded_kernels"):
         warn_once("kernels were loaded before `activate()`, and the lock does not cover those")
     try:
-        _replace_the_hub(seams, version)
-        _replace_resolution(seams)
-        _replace_trust(seams)
-        _replace_cache_only_paths(seams)
-        _replace_validators(seams)
-        _watch_settings(seams)
-        if not seams.wrap("_import_from_path", _import_and_note, {"variant_path"}):
-            raise UnknownSeamError("no `_import_from_path`")
-    except UnknownSeamError as error:
-        _close_every_entry(seams, version, str(error))
+        _replace_the_hub(patcher, version)
+        _replace_resolution(patcher)
+        _replace_trust(patcher)
+        _replace_cache_only_paths(patcher)
+        _replace_validators(patcher)
+        _watch_settings(patcher)
+        if not patcher.wrap("_import_from_path", _import_and_note, {"variant_path"}):
+            raise UnknownInternalsError("no `_import_from_path`")
+    except UnknownInternalsError as error:
+        _close_every_entry(patcher, version, str(error))
 
 
-def _close_every_entry(seams: Seams, version: str, detail: str) -> None:
+def _close_every_entry(patcher: Patcher, version: str, detail: str) -> None:
     def refuse(*_: object, **__: object) -> NoReturn:
         with refusals():
             raise unrecognised(version, detail)
 
     # The helpers are for callers that bound an entry point before the hook was switched on.
     for name in (*_ENTRY_POINTS, "_get_hf_api", "_import_from_path"):
-        if original := seams.find(name):
-            seams.replace(original, refuse)
+        if original := patcher.find(name):
+            patcher.replace(original, refuse)
 
 
-def _replace_the_hub(seams: Seams, version: str) -> None:
-    if seams.find("HfApi") is not huggingface_hub.HfApi:
-        raise UnknownSeamError("no `HfApi`")
-    seams.replace(huggingface_hub.HfApi, partial(LockedApi.or_stock, version))
-    seams.replace(constants, AlwaysOnline())
+def _replace_the_hub(patcher: Patcher, version: str) -> None:
+    if patcher.find("HfApi") is not huggingface_hub.HfApi:
+        raise UnknownInternalsError("no `HfApi`")
+    patcher.replace(huggingface_hub.HfApi, partial(LockedApi.or_stock, version))
+    patcher.replace(constants, AlwaysOnline())
     for name in ("snapshot_download", "file_exists"):
-        if function := seams.find(name):
-            seams.replace(function, getattr(LockedApi(version), name))
-    for name, value in seams.globals():
+        if function := patcher.find(name):
+            patcher.replace(function, getattr(LockedApi(version), name))
+    for name, value in patcher.globals():
         if _leads_to_the_hub(value) and name not in _HARMLESS_HUB_FUNCTIONS:
-            raise UnknownSeamError(f"it uses `{name}` of huggingface_hub")
+            raise UnknownInternalsError(f"it uses `{name}` of huggingface_hub")
 
 
 def _leads_to_the_hub(value: object) -> bool:
@@ -82,10 +82,10 @@ def _leads_to_the_hub(value: object) -> bool:
     )
 
 
-def _replace_resolution(seams: Seams) -> None:
+def _replace_resolution(patcher: Patcher) -> None:
     """Requests become commits here, and only here is the whole spec known."""
-    has_local_kernels = seams.find("_get_local_kernel_overrides") is not None
-    oid = seams.find("Oid")
+    has_local_kernels = patcher.find("_get_local_kernel_overrides") is not None
+    oid = patcher.find("Oid")
 
     def select(original: Original, call: Arguments) -> str:  # To 0.17.
         repo, revision, version = call["repo_id"], call["revision"], call["version"]
@@ -113,11 +113,11 @@ def _replace_resolution(seams: Seams) -> None:
         return _ask_the_hub(repo, original, call)
 
     found = [
-        seams.wrap("select_revision_or_version", select, {"repo_id", "revision", "version"}),
-        seams.wrap("resolve_kernel_version", resolve, {"kernel"}, {"repo_id", "version"}),
+        patcher.wrap("select_revision_or_version", select, {"repo_id", "revision", "version"}),
+        patcher.wrap("resolve_kernel_version", resolve, {"kernel"}, {"repo_id", "version"}),
     ]
     if not any(found):
-        raise UnknownSeamError("no version resolution")
+        raise UnknownInternalsError("no version resolution")
 
 
 def _commit_of(pin: Pin, version: int | str | None) -> str:
@@ -144,7 +144,7 @@ def _call_as_stock(original: Original, call: Arguments) -> Any:
         return original(**call)
 
 
-def _replace_trust(seams: Seams) -> None:
+def _replace_trust(patcher: Patcher) -> None:
     # Wrapped because upstream turns whatever goes wrong in its check into a `ValueError`.
     def check(original: Original, call: Arguments) -> None:
         trusted = session().trusts(call["repo_id"])
@@ -153,10 +153,10 @@ def _replace_trust(seams: Seams) -> None:
         elif not trusted:
             original(**call)  # Upstream decides what `trust_remote_code` allows.
 
-    seams.wrap("_check_trust_remote_code", check, {"repo_id"})
+    patcher.wrap("_check_trust_remote_code", check, {"repo_id"})
 
 
-def _replace_cache_only_paths(seams: Seams) -> None:
+def _replace_cache_only_paths(patcher: Patcher) -> None:
     """These choose among the folders on disk. Send them to their twins, which ask for a list."""
 
     def divert(name: str, twin_name: str) -> None:
@@ -166,15 +166,15 @@ def _replace_cache_only_paths(seams: Seams) -> None:
             accepted = inspect.signature(twin).parameters
             return twin(**{key: value for key, value in call.items() if key in accepted})
 
-        twin = seams.find(twin_name)
-        if seams.wrap(name, replacement, {"repo_id", "revision"}) and twin is None:
-            raise UnknownSeamError(f"no `{twin_name}`")
+        twin = patcher.find(twin_name)
+        if patcher.wrap(name, replacement, {"repo_id", "revision"}) and twin is None:
+            raise UnknownInternalsError(f"no `{twin_name}`")
 
     divert("_resolve_local_variant_path", "install_kernel")  # 0.15 and 0.16.
     divert("resolve_hub_cache_kernel", "resolve_hub_kernel")  # From 0.17.
 
 
-def _replace_validators(seams: Seams) -> None:
+def _replace_validators(patcher: Patcher) -> None:
     """For a locked load they would hash again, write receipts and reach the network."""
 
     def unless_verified(original: Original) -> Callable[..., None]:
@@ -185,14 +185,14 @@ def _replace_validators(seams: Seams) -> None:
         return validate_kernel
 
     for name in ("DigestValidator", "SignatureValidator"):
-        if validator := seams.find(name):
+        if validator := patcher.find(name):
             original = getattr(validator, "validate_kernel", None)
             if not original or list(inspect.signature(original).parameters)[1:] != ["kernel"]:
-                raise UnknownSeamError(f"`{name}` has changed")
+                raise UnknownInternalsError(f"`{name}` has changed")
             validator.validate_kernel = unless_verified(original)
 
 
-def _watch_settings(seams: Seams) -> None:
+def _watch_settings(patcher: Patcher) -> None:
     def never_latest(original: Original, call: Arguments) -> bool:
         if original(**call):
             warn_once("UNSTABLE_KERNELS_ALL_LATEST is ignored: the lock decides what loads")
@@ -203,9 +203,9 @@ def _watch_settings(seams: Seams) -> None:
             warn_once(f"LOCAL_KERNELS replaces {repo} with {path}, which the lock does not cover")
         return original(**call)
 
-    if not seams.wrap("_use_latest_kernels", never_latest) and seams.find("LatestHubResolver"):
-        raise UnknownSeamError("no `_use_latest_kernels`")
-    seams.wrap("_get_local_kernel_overrides", warn_of_local_kernels)
+    if not patcher.wrap("_use_latest_kernels", never_latest) and patcher.find("LatestHubResolver"):
+        raise UnknownInternalsError("no `_use_latest_kernels`")
+    patcher.wrap("_get_local_kernel_overrides", warn_of_local_kernels)
 
 
 def _local_kernels() -> dict[str, str]:

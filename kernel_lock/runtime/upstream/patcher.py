@@ -16,11 +16,11 @@ Replacement = Callable[[Original, Arguments], Any]
 _TOOLS = {"benchmark", "cli"}
 
 
-class UnknownSeamError(Exception):
+class UnknownInternalsError(Exception):
     """Upstream is not built the way that any release we know of is."""
 
 
-class Seams:
+class Patcher:
     def __init__(self, package: ModuleType) -> None:
         self._modules = [package] + [
             module
@@ -50,7 +50,7 @@ class Seams:
             return False
         signature = inspect.signature(original)
         if shapes and not any(shape <= signature.parameters.keys() for shape in shapes):
-            raise UnknownSeamError(f"`{name}` takes other arguments")
+            raise UnknownInternalsError(f"`{name}` takes other arguments")
 
         @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
