@@ -3,7 +3,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from localhub.hub import LocalHub
+from dev.localhub.hub import LocalHub
 from tests import environments
 
 pytest.register_assert_rewrite("tests.support")

@@ -5,11 +5,11 @@ import textwrap
 import time
 from pathlib import Path
 
+from dev.localhub import samples
+from dev.localhub.builder import this_variant
+from dev.localhub.sandbox import Sandbox
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
-from localhub import samples
-from localhub.builder import this_variant
-from localhub.sandbox import Sandbox
 
 RELU = "kernels-community/relu@v1"
 GELU = "kernels-community/gelu@v1"

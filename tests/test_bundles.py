@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from localhub.hub import TOKEN
+from dev.localhub.hub import TOKEN
 from tests.support import CUDA, HERE, RELU, ROCM, publish
 
 LARGE = random.Random(0).randbytes(2_000_000)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from localhub import samples
+from dev.localhub import samples
 from tests.support import GELU, HERE, RELU, loading, publish
 
 COUNT_READS = """

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from dev.localhub import samples
+from dev.localhub.hub import LocalHub, Quota
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
-from localhub import samples
-from localhub.hub import LocalHub, Quota
 from tests.support import HERE, Box, loading, publish
 
 DEEP_GEMM = "kernels-community/deep-gemm@v2"

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from localhub import faults
+from dev.localhub import faults
 from tests.support import CUDA, HERE, RELU, publish
 
 LARGE = random.Random(0).randbytes(20_000_000)  # More than two frames.

@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from localhub import samples
+from dev.localhub import samples
 from tests import environments
 from tests.support import CUDA, GELU, HERE, RELU, publish
 

@@ -17,8 +17,8 @@ import pytest
 import yaml
 from filelock import FileLock
 
-from localhub.hub import TOKEN
-from localhub.layers import layer_kernels
+from dev.localhub.hub import TOKEN
+from dev.localhub.layers import layer_kernels
 from tests import environments
 from tests.environments import ROOT
 from tests.support import CUDA, GELU, HERE, RELU, loading, publish

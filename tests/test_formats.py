@@ -11,6 +11,7 @@ from dulwich.pack import create_delta
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dev.localhub.repository import Repository
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.git_pack import BadPackError, fetch_request, read_pack, read_reply
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
@@ -18,7 +19,6 @@ from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import parse_lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
-from localhub.repository import Repository
 from tests.environments import ROOT
 
 names = st.from_regex(r"[A-Za-z0-9]{1,5}([-_.][a-z0-9]{1,3})?", fullmatch=True)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from localhub import faults, samples
-from localhub.hub import TOKEN
+from dev.localhub import faults, samples
+from dev.localhub.hub import TOKEN
 from tests.support import HERE, RELU, depends_on, publish
 
 REPO = "kernels-community/relu"

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from localhub import samples
+from dev.localhub import samples
 from tests import environments
 from tests.support import CUDA, GELU, RELU, ROCM, publish
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from dev.localhub import faults, samples
+from dev.localhub.hub import TOKEN
 from kernel_lock.lock.spec import Spec
-from localhub import faults, samples
-from localhub.hub import TOKEN
 from tests.environments import ROOT
 from tests.support import CUDA, GELU, HERE, RELU, ROCM, depends_on, loading, publish, wait_until
 

@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from localhub.layers import layer_kernels
+from dev.localhub.layers import layer_kernels
 from tests import environments
 from tests.support import CUDA, JOBS, RELU, ROCM, publish
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from localhub import faults
-from localhub.hub import TOKEN, Quota
-from localhub.server import Reply, Server
+from dev.localhub import faults
+from dev.localhub.hub import TOKEN, Quota
+from dev.localhub.server import Reply, Server
 from tests.support import GELU, RELU, loading, publish
 
 pytestmark = pytest.mark.full

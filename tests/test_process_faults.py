@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from localhub import faults
+from dev.localhub import faults
 from tests.support import GELU, RELU, loading, publish, wait_until
 
 pytestmark = pytest.mark.full

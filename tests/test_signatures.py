@@ -4,8 +4,8 @@ import functools
 
 import pytest
 
-from localhub import samples
-from localhub.signing import Authority
+from dev.localhub import samples
+from dev.localhub.signing import Authority
 from tests import environments
 from tests.support import CUDA, HERE, RELU, loading, publish
 

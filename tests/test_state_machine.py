@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from localhub.hub import LocalHub
+from dev.localhub.hub import LocalHub
 from tests.support import GELU, RELU, Box, loading, publish
 
 specs = st.sampled_from([RELU, GELU])

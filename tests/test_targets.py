@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from dev.localhub import samples
 from kernel_lock.errors import KernelLockError
 from kernel_lock.targets.ranking import choose, supports_gpu
 from kernel_lock.targets.target import Target
 from kernel_lock.targets.variant import dotted, parse_release
-from localhub import samples
 from tests import environments
 from tests.support import CUDA, GELU, HERE, JOBS, RELU, ROCM, depends_on, publish
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from localhub.hub import LocalHub
+from dev.localhub.hub import LocalHub
 from tests import environments
 from tests.promises.support import RELEASED
 from tests.support import RELU, Box, publish

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from localhub import faults
+from dev.localhub import faults
 from tests.promises.support import BUNDLE, CPU, CUDA, cached_builds, codes, commits, contents
 from tests.support import GELU, RELU, loading, publish
 

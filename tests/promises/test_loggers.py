@@ -2,8 +2,8 @@
 
 import functools
 
-from localhub import faults, samples
-from localhub.signing import Authority
+from dev.localhub import faults, samples
+from dev.localhub.signing import Authority
 from tests.support import GELU, RELU, loading
 
 SIGNER = "https://github.com/example/kernels/.github/workflows/build.yaml@refs/heads/main"

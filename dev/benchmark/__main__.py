@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
-from benchmark import extremes, starts
-from benchmark.measure import Bench
-from benchmark.report import Table, draw_chart
-from localhub import samples
-from localhub.hub import LocalHub
+from dev.benchmark import extremes, starts
+from dev.benchmark.measure import Bench
+from dev.benchmark.report import Table, draw_chart
+from dev.localhub import samples
+from dev.localhub.hub import LocalHub
 
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = Path(__file__).parents[2] / "docs"
 RESULTS_HEADING = "## Results\n"
 EXTREMES = {
     "large": extremes.large_files,

@@ -11,11 +11,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from localhub.builder import build, builds, this_variant
-from localhub.repository import Files
+from dev.localhub.builder import build, builds, this_variant
+from dev.localhub.repository import Files
 
 _SOURCES = Path(__file__).with_name("sources")
-_BUILD_CACHE = Path(__file__).parent.parent / ".cache" / "compiled"
+_BUILD_CACHE = Path(__file__).parents[2] / ".cache" / "compiled"
 
 DEEP_GEMM_FILES = 1447
 _HEADERS, _HEADER_BYTES = 1376, 35_500_000

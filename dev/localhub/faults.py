@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from localhub.server import Reply
+from dev.localhub.server import Reply
 
 Effect = Callable[[Reply], Reply]
 

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from dev.localhub.repository import File, Files
 from kernel_lock.environment.machine import probe
-from localhub.repository import File, Files
 
 _BACKENDS = re.compile(r"\b(?:(?P<cuda>cu)|(?P<rocm>rocm)|(?P<xpu>xpu)|(?P<metal>metal))")
 

@@ -4,14 +4,14 @@ import random
 import sys
 from pathlib import Path
 
-from benchmark.measure import Bench, Run, emptied, wall_seconds
-from benchmark.report import Table, duration, megabytes
-from benchmark.starts import DEEP_GEMM
+from dev.benchmark.measure import Bench, Run, emptied, wall_seconds
+from dev.benchmark.report import Table, duration, megabytes
+from dev.benchmark.starts import DEEP_GEMM
+from dev.localhub import faults, samples
+from dev.localhub.builder import this_variant
+from dev.localhub.hub import Quota
+from dev.localhub.sandbox import Sandbox
 from kernel_lock.text import byte_size
-from localhub import faults, samples
-from localhub.builder import this_variant
-from localhub.hub import Quota
-from localhub.sandbox import Sandbox
 
 _COLUMNS = ["measure", "result", "required"]
 # Timings on a shared machine are noisy, so "no faster than the work" gets this much room.
@@ -131,7 +131,7 @@ def overheads(bench: Bench) -> Table:
     box.cli("lock")
     box.cli("sync")
     # An interpreter's start varies by more than the line costs, so the line is timed alone.
-    line = (Path(__file__).parent.parent / "startup" / "kernel_lock.pth").read_text()
+    line = (Path(__file__).parents[2] / "startup" / "kernel_lock.pth").read_text()
     timing = f"import timeit; print(timeit.timeit(lambda: exec({line!r}), number=1000) / 1000)"
     off = float(box.start(box.python, "-c", timing).finish().out)
     table.add(

@@ -4,8 +4,8 @@ import re
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from localhub.repository import File, Repository
-from localhub.server import Reply, Request
+from dev.localhub.repository import File, Repository
+from dev.localhub.server import Reply, Request
 
 PAGE_SIZE = 1000
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from typing import NamedTuple
 
-from benchmark.measure import Bench, Run, emptied
-from benchmark.report import Table, duration, megabytes
+from dev.benchmark.measure import Bench, Run, emptied
+from dev.benchmark.report import Table, duration, megabytes
+from dev.localhub.hub import Quota
+from dev.localhub.sandbox import Sandbox
 from kernel_lock.text import count
-from localhub.hub import Quota
-from localhub.sandbox import Sandbox
 
 DEEP_GEMM = "kernels-community/deep-gemm@v2"
 LOAD = ("get_kernel", "kernels-community/deep-gemm", 2)

@@ -12,9 +12,9 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
 
-from localhub.repository import Files, Repository
-from localhub.routes import Routes, content, redirect, refusal
-from localhub.server import Reply, Request, Server
+from dev.localhub.repository import Files, Repository
+from dev.localhub.routes import Routes, content, redirect, refusal
+from dev.localhub.server import Reply, Request, Server
 
 TOKEN = "hf_localhubsecret"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmark.measure import Run
+from dev.benchmark.measure import Run
 
 
 @dataclass

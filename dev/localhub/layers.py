@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from localhub import samples
-from localhub.builder import build, this_variant
-from localhub.repository import Files
+from dev.localhub import samples
+from dev.localhub.builder import build, this_variant
+from dev.localhub.repository import Files
 
 _SOURCES = Path(__file__).with_name("sources")
 

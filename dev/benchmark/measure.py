@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from localhub.hub import LocalHub
-from localhub.sandbox import Sandbox
+from dev.localhub.hub import LocalHub
+from dev.localhub.sandbox import Sandbox
 
 _PROBE = Path(__file__).with_name("probe.py")
 

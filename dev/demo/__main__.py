@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from localhub import samples
-from localhub.hub import LocalHub
-from localhub.layers import layer_kernels
-from localhub.sandbox import Sandbox
+from dev.localhub import samples
+from dev.localhub.hub import LocalHub
+from dev.localhub.layers import layer_kernels
+from dev.localhub.sandbox import Sandbox
 
 JOB = Path(__file__).with_name("job.py")
 MODEL = Path(__file__).with_name("tiny-qwen3-fp8.json")

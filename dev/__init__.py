@@ -1,0 +1,1 @@
+"""What the project is developed with. None of it is in the wheel."""
