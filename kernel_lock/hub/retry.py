@@ -10,7 +10,7 @@ from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub.errors import TransientError
 
-logger = logging.getLogger("kernel_lock.hub.budget")
+logger = logging.getLogger("kernel_lock.hub.patience")
 
 Pulse = Callable[[], None]
 """Called often while work moves or an announced wait runs."""
