@@ -48,7 +48,7 @@ def _process_table() -> str:
 def _is_abandoned(staging: Path) -> bool:
     try:
         _, pid, host = staging.name.split("@", 2)
-        if os.name == "posix" and host == _process_table():
+        if host == _process_table():
             os.kill(int(pid), 0)
         newest = max(path.lstat().st_mtime for path in [staging, *staging.iterdir()])
     except ProcessLookupError:

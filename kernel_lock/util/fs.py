@@ -1,6 +1,5 @@
-"""File-system plumbing that several rooms share."""
+"""Reading and replacing files."""
 
-import getpass
 import os
 import stat
 import tempfile
@@ -88,12 +87,12 @@ def leftovers(path: Path) -> list[Path]:
 
 def private_folder() -> Path | None:
     """A folder on this machine that only this user can write, if one can be had."""
-    owner = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    owner = os.getuid()
     try:
         folder = Path(tempfile.gettempdir(), f"kernel-lock-{owner}")
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()
     except OSError:
         return None
-    ours = os.name != "posix" or (status.st_uid == owner and not status.st_mode & 0o022)
+    ours = status.st_uid == owner and not status.st_mode & 0o022
     return folder if ours and stat.S_ISDIR(status.st_mode) else None
