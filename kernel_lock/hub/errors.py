@@ -1,9 +1,10 @@
 """What an unhappy HTTP reply means: try again, or stop and say why."""
 
-import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+
+from huggingface_hub import utils
 
 from kernel_lock.errors import KernelLockError
 
@@ -38,8 +39,10 @@ _GONE = "run `kernel-lock update` to move the pin, or fetch from a bundle with `
 
 
 def transient_failure(status: int, headers: Mapping[str, str]) -> TransientError | None:
-    if status == 429 and (spent := re.search(r"r=0\s*;\s*t=(\d+)", headers.get("ratelimit", ""))):
-        return TransientError("the quota is spent (HTTP 429)", delay=int(spent[1]) + 1, quota=True)
+    quota = utils.parse_ratelimit_headers(headers) if status == 429 else None
+    if quota and quota.remaining == 0:
+        delay = quota.reset_in_seconds + 1
+        return TransientError("the quota is spent (HTTP 429)", delay=delay, quota=True)
     if status in (408, 429) or status >= 500:
         return TransientError(f"HTTP {status}", delay=_retry_after(headers.get("retry-after")))
     return None
