@@ -1,4 +1,4 @@
-"""Every bound on size and time. `docs/guarantees.md` states them for users."""
+"""Every bound on size, count and time. `docs/guarantees.md` states those that users meet."""
 
 # Input. Each is far above real use, and only there to make a refusal quick.
 LOCK_BYTES = 64_000_000
@@ -6,17 +6,44 @@ KERNELS_PER_LOCK = 2_000
 FILES_PER_KERNEL = 250_000
 DEPENDENCY_DEPTH = 16
 LISTING_PAGES = 400
+PATH_CHARACTERS = 1024
 DOCUMENT_BYTES = 32_000_000  # one API reply, `metadata.json` or configuration file
+METADATA_BYTES_PER_KERNEL = 128_000_000  # those of all its builds, which are in memory together
 
 # One git request. Its pack may expand to twice what was asked for, deltas included.
 BATCH_BYTES = 48_000_000
 BATCH_FILES = 10_000
+BATCH_ATTEMPTS = 3
+GIT_IDLE_PACKETS = 10_000
 
-# Waiting.
+# A large file comes in ranges if one connection, once it has warmed up, is slower than this.
+LARGE_FILE_BYTES = 64 << 20
+FAST_BYTES_PER_SECOND = 150e6
+WARM_UP_SECONDS = 0.5
+# Ranges wait in memory for those before them, so these two bound a download's memory.
+RANGE_BYTES = 6 << 20
+RANGES_AT_ONCE = 4
+
+# Threads and buffers.
+REPOS_AT_ONCE = 4
+SMALL_FILES_AT_ONCE = 20  # as many connections as the Hub's session keeps alive
+LARGE_FILES_AT_ONCE = 4
+BUNDLE_FILES_AT_ONCE = 4
+BROADCAST_BYTES = 8 << 20  # one message between ranks
+
+# Retrying.
 ATTEMPTS = 5
+WRONG_BYTES_ATTEMPTS = 3
+PROGRESS_BYTES = 256 << 10  # an attempt that got this far is not counted
 FIRST_BACKOFF_SECONDS = 0.5
+SLOW_START_FACTOR = 3  # on the timeout, for replies that are computed before their first byte
 QUOTA_WINDOW_SECONDS = 305.0  # the Hub's five minutes, and a little for clocks
 HOOK_QUOTA_WINDOWS = 1  # a job's watchdog is running
 COMMAND_QUOTA_WINDOWS = 12
+
+# Waiting for other processes.
+HEARTBEAT_SECONDS = 0.5
+SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch
+ABANDONED_SECONDS = 3600.0  # without a write, before another host's temporary files are removed
 PEER_SECONDS = 300.0  # without a word or progress from a rank, before a distributed sync gives up

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from kernel_lock import limits
 from kernel_lock.cache.install import Installer, Progress, unmendable
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
@@ -24,8 +25,6 @@ from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import ProcessLock
 
 logger = logging.getLogger("kernel_lock.store.cache")
-
-_REPOS_AT_ONCE = 4
 
 
 class Cache:
@@ -74,7 +73,7 @@ class Cache:
             for pin, builds in kernels:
                 self.ensure(pin, builds)
 
-        parallel_each(ensure_repo, by_repo.values(), workers=_REPOS_AT_ONCE)
+        parallel_each(ensure_repo, by_repo.values(), workers=limits.REPOS_AT_ONCE)
 
     def ensure_metadata(self, pin: Pin, build: Build) -> Path:
         """Like `ensure`, for the one file that `kernels` reads before it decides to load."""

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from kernel_lock import limits
 from kernel_lock.cache.layout import Layout
 from kernel_lock.lock.blob import Blob
 from kernel_lock.util.fs import unique_name
 
-_ABANDONED_AFTER_SECONDS = 3600
 # Dated back, a file shows any later write in its mtime, however coarse the clock.
 _BACKDATE_NS = 60_000_000_000
 _WRITE_BYTES = 256 << 10  # Each write waits its turn at the GIL, so a large file gets fewer.
@@ -55,7 +55,7 @@ def _is_abandoned(staging: Path) -> bool:
         return True
     except (OSError, ValueError):
         return False
-    return time.time() - newest > _ABANDONED_AFTER_SECONDS
+    return time.time() - newest > limits.ABANDONED_SECONDS
 
 
 class Writer:

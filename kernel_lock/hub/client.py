@@ -27,8 +27,6 @@ from kernel_lock.text import without_secrets
 Result = TypeVar("Result")
 Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
 
-# Listings and packs are computed before their first byte is sent.
-_SLOW_START_FACTOR = 3
 _OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one"
 
 
@@ -85,7 +83,7 @@ class Client:
                 headers={**self._headers(url), **(headers or {})},
                 content=body,
                 timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
-                * (_SLOW_START_FACTOR if slow_start else 1),
+                * (limits.SLOW_START_FACTOR if slow_start else 1),
                 follow_redirects=True,
             ) as response:
                 self.pulse()

@@ -9,16 +9,6 @@ from kernel_lock.hub.errors import RefusedError, TransientError
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.util.parallel import parallel_map, read_ahead
 
-_LARGE_ABOVE_BYTES = 64 << 20
-_FAST_BYTES_PER_SECOND = 150e6
-_WARM_UP_SECONDS = 0.5
-# Ranges wait in memory until it is their turn, so these two bound a download's memory.
-_RANGE_BYTES = 6 << 20
-_RANGES_AT_ONCE = 4
-_WRONG_BYTES_ATTEMPTS = 3
-# An attempt that got this far was no failure to count.
-_PROGRESS_BYTES = 256 << 10
-
 
 class Download:
     """Iterate to get the bytes. Whether they are the right ones is the caller's business."""
@@ -38,7 +28,7 @@ class Download:
         self._on_arrival = on_arrival
 
     def __iter__(self) -> Iterator[bytes]:
-        if self._size <= _LARGE_ABOVE_BYTES:
+        if self._size <= limits.LARGE_FILE_BYTES:
             return self._span(self._url, 0, self._size)
         return self._large()
 
@@ -49,8 +39,8 @@ class Download:
         for chunk in read_ahead(self._span(self._url, 0, self._size)):
             yield chunk
             position += len(chunk)
-            seconds = time.monotonic() - started - _WARM_UP_SECONDS
-            if position < seconds * _FAST_BYTES_PER_SECOND and direct_url():
+            seconds = time.monotonic() - started - limits.WARM_UP_SECONDS
+            if position < seconds * limits.FAST_BYTES_PER_SECOND and direct_url():
                 break
         if position < self._size and (url := direct_url()):
             yield from self._in_parallel(url, position)
@@ -62,14 +52,16 @@ class Download:
 
     def _in_parallel(self, direct_url: str, position: int) -> Iterator[bytes]:
         def fetch(start: int) -> list[bytes]:
-            end = min(start + _RANGE_BYTES, self._size)
+            end = min(start + limits.RANGE_BYTES, self._size)
             try:
                 return list(self._span(direct_url, start, end))
             except RefusedError:  # Signed URLs expire.
                 return list(self._span(self._url, start, end))
 
-        starts = range(position, self._size, _RANGE_BYTES)
-        for chunks in parallel_map(fetch, starts, workers=_RANGES_AT_ONCE, ahead=_RANGES_AT_ONCE):
+        starts = range(position, self._size, limits.RANGE_BYTES)
+        for chunks in parallel_map(
+            fetch, starts, workers=limits.RANGES_AT_ONCE, ahead=limits.RANGES_AT_ONCE
+        ):
             chunks.reverse()
             while chunks:
                 yield chunks.pop()
@@ -89,7 +81,7 @@ class Download:
             except TransientError as failure:
                 if position >= end > start:
                     return
-                failures = 1 if position - start >= _PROGRESS_BYTES else failures + 1
+                failures = 1 if position - start >= limits.PROGRESS_BYTES else failures + 1
                 self._client.recover(self._subject, failure, failures)
 
     def _body(self, response: Response, start: int, end: int) -> Iterator[bytes]:
@@ -112,7 +104,7 @@ class Download:
 
 def until_intact(client: Client, subject: str, receive: Callable[[], None]) -> None:
     """Bytes can be spoilt on their way, so wrong ones are asked for again."""
-    for attempt in range(1, _WRONG_BYTES_ATTEMPTS):
+    for attempt in range(1, limits.WRONG_BYTES_ATTEMPTS):
         try:
             return receive()
         except WrongBytesError:

@@ -17,10 +17,6 @@ from kernel_lock.util.parallel import parallel_each
 
 logger = logging.getLogger("kernel_lock.hub.files")
 
-_SMALL_FILES_AT_ONCE = 20  # As many connections as the Hub's session keeps alive.
-_LARGE_FILES_AT_ONCE = 4
-_BATCH_ATTEMPTS = 3
-
 
 class FileFetch:
     """Fills one sink from one commit."""
@@ -37,7 +33,7 @@ class FileFetch:
         small = [blob for blob in missing if blob.in_git and blob.size <= limits.BATCH_BYTES]
         jobs: list[Callable[[], None]] = [partial(self._fetch_small, small, batch)] if small else []
         jobs += [partial(self._fetch_one, blob) for blob in sorted(set(missing) - set(small))]
-        parallel_each(lambda job: job(), jobs, workers=_LARGE_FILES_AT_ONCE)
+        parallel_each(lambda job: job(), jobs, workers=limits.LARGE_FILES_AT_ONCE)
 
     def _fetch_small(self, blobs: list[Blob], batch: bool) -> None:
         if batch:
@@ -46,7 +42,7 @@ class FileFetch:
                     self._client.retry(
                         f"the files of {self._repo}",
                         partial(self._fetch_batch, group),
-                        _BATCH_ATTEMPTS,
+                        limits.BATCH_ATTEMPTS,
                     )
             except (git_pack.BadPackError, RefusedError, UnavailableError) as error:
                 reason = getattr(error, "cause", error)
@@ -54,7 +50,7 @@ class FileFetch:
         rest = self._still_missing(blobs)
         # The first goes alone. It shows where the others are, or fails once for them all.
         parallel_each(self._fetch_one, rest[:1], workers=1)
-        parallel_each(self._fetch_one, rest[1:], workers=_SMALL_FILES_AT_ONCE)
+        parallel_each(self._fetch_one, rest[1:], workers=limits.SMALL_FILES_AT_ONCE)
 
     def _still_missing(self, blobs: list[Blob]) -> list[Blob]:
         return [blob for blob in blobs if blob in self._sink.missing]

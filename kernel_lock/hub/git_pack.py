@@ -8,6 +8,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from kernel_lock import limits
 from kernel_lock.lock.blob import Blob
 
 REQUEST_HEADERS = {
@@ -17,7 +18,6 @@ REQUEST_HEADERS = {
 }
 _BLOB, _OFFSET_DELTA, _REF_DELTA = 3, 6, 7
 _DATA_BAND, _ERROR_BAND = b"\x01", b"\x03"
-_MAX_IDLE_PACKETS = 10_000
 _INFLATE_STEP = 16 << 10
 
 
@@ -162,7 +162,7 @@ class _Stream:
 
 def _pack_data(stream: _Stream) -> Iterator[bytes]:
     in_pack, idle = False, 0
-    while idle < _MAX_IDLE_PACKETS:
+    while idle < limits.GIT_IDLE_PACKETS:
         try:
             length = int(stream.read(4), 16)
         except ValueError:

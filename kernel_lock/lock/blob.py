@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
+from kernel_lock import limits
 from kernel_lock.util.parallel import in_steps, parallel_map
 
 # Git's own ids for plain files, and the SHA-256 of the content for large ones.
@@ -91,7 +92,7 @@ class _MismatchError(Exception):
 
 def is_safe_path(path: str) -> bool:
     """Whether a relative path stays inside its folder on every platform, and prints plainly."""
-    return len(path) <= 1024 and not _UNSAFE_PATH.search(f"/{path}/")
+    return len(path) <= limits.PATH_CHARACTERS and not _UNSAFE_PATH.search(f"/{path}/")
 
 
 def is_bytecode(path: str) -> bool:

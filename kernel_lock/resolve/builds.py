@@ -48,10 +48,10 @@ def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
 
 def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict[Blob, bytes]:
     """Small files of a commit, in memory."""
-    if sum(blob.size for blob in set(files.values())) > 4 * limits.DOCUMENT_BYTES:
+    if sum(blob.size for blob in set(files.values())) > limits.METADATA_BYTES_PER_KERNEL:
         raise KernelLockError(
             f"the metadata of {_name(commit)} is larger than the limit of "
-            f"{4 * limits.DOCUMENT_BYTES // 1_000_000} MB",
+            f"{limits.METADATA_BYTES_PER_KERNEL // 1_000_000} MB",
             _OTHER_COMMIT,
         )
     sink = MemorySink(files)

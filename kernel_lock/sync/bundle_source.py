@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
@@ -20,7 +21,6 @@ from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import CHUNK_BYTES, read_chunks
 from kernel_lock.util.parallel import parallel_each
 
-_PACKS_AT_ONCE = 4
 _FSSPEC_BLOCK_BYTES = 16 << 20
 _REBUILD = (
     "run `kernel-lock bundle DIR --target TARGET` with this lock and what `kernel-lock target` "
@@ -46,7 +46,9 @@ class BundleSource:
                 jobs.append((pack, wanted))
         client = Client(self._budget, sink.pulse)
         parallel_each(
-            lambda job: self._unpack(pin, *job, client, sink), jobs, workers=_PACKS_AT_ONCE
+            lambda job: self._unpack(pin, *job, client, sink),
+            jobs,
+            workers=limits.BUNDLE_FILES_AT_ONCE,
         )
 
     def _unpack(

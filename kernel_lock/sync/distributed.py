@@ -29,8 +29,6 @@ Mask = int
 """A bit for each blob of a build. Every rank gets every rank's, so they must be small."""
 Broadcast = Callable[[bytearray, int], None]
 
-_FRAME_BYTES = 8 << 20
-
 
 def sync_across_ranks(prepare: Callable[[], tuple[Cache, Selection]]) -> Selection:
     """`prepare` runs once the ranks have met, so that its failure on one reaches them all."""
@@ -228,7 +226,10 @@ def _broadcast_frames(
     content: Iterable[bytes], size: int, sender: int, broadcast: Broadcast
 ) -> Iterator[bytes]:
     """Yield the sender's `content` on every rank, a frame at a time."""
-    sizes = [min(_FRAME_BYTES, size - start) for start in range(0, size, _FRAME_BYTES)]
+    sizes = [
+        min(limits.BROADCAST_BYTES, size - start)
+        for start in range(0, size, limits.BROADCAST_BYTES)
+    ]
     for frame_size, pieces in zip(sizes, split_stream(content, sizes), strict=True):
         frame = bytearray().join(pieces).ljust(frame_size, b"\0")
         broadcast(frame, sender)

@@ -17,8 +17,6 @@ from kernel_lock.text import some
 
 Result = TypeVar("Result")
 
-_ROLL_CALL_SECONDS = 0.5
-
 
 class _Answer(NamedTuple):
     """What a rank says at a roll call."""
@@ -60,7 +58,7 @@ class Ranks:
         self.pulse()
         threading.Thread(target=run, daemon=True).start()
         while True:
-            is_done = bool(wait([outcome], timeout=_ROLL_CALL_SECONDS).done)
+            is_done = bool(wait([outcome], timeout=limits.HEARTBEAT_SECONDS).done)
             error = outcome.result()[0] if is_done else None
             is_stuck = time.monotonic() - self._last_progress > limits.PEER_SECONDS
             answers = self._gather(_Answer(socket.gethostname(), is_done, error, is_stuck))

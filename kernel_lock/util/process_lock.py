@@ -19,9 +19,6 @@ from kernel_lock.util.fs import unique_name
 
 logger = logging.getLogger("kernel_lock.turns")
 
-_PULSE_SECONDS = 0.5
-_ANNOUNCE_AFTER_SECONDS = 5.0
-
 
 class ProcessLock:
     """A place in the queue for `name`, in `folder`. Without a folder it is always our turn."""
@@ -83,7 +80,7 @@ class ProcessLock:
                 self._stalled += [self._path("lock"), self._path("lock.soft")]
                 self._generation += 1
                 return ""
-            if not announced and now - started > _ANNOUNCE_AFTER_SECONDS:
+            if not announced and now - started > limits.SILENT_WAIT_SECONDS:
                 logger.warning("waiting for another process that is working on %s", self._subject)
                 announced = True
             # Quick at first, then gentle on a file server that hundreds of ranks share.
@@ -94,7 +91,7 @@ class ProcessLock:
 
     def pulse(self) -> None:
         """Show those who wait that the work is moving."""
-        if time.monotonic() - self._last_pulse > _PULSE_SECONDS:
+        if time.monotonic() - self._last_pulse > limits.HEARTBEAT_SECONDS:
             self.leave_note("")
 
     def leave_note(self, note: str) -> None:
