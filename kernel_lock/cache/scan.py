@@ -1,8 +1,6 @@
 """Comparing a build's folder with the lock."""
 
-import base64
 import hashlib
-import json
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -12,7 +10,9 @@ from typing import Literal, NamedTuple
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.model import METADATA, Build
+from kernel_lock.lock.table import Document
 from kernel_lock.util.fs import read_chunks
 
 # What Python, the dynamic linker or a kernel's own compiler could pick up.
@@ -114,7 +114,7 @@ class FileVerifier:
     def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
         self._pulse = pulse
         self._known: dict[tuple[Stamp, Blob], bool] = {}
-        self._digests: dict[tuple[Stamp, str], str] = {}
+        self._hashes: dict[tuple[Stamp, str], bytes] = {}
 
     def vouch(self, path: str, blob: Blob) -> None:
         """Record that the file just written was hashed on its way in."""
@@ -154,24 +154,21 @@ class FileVerifier:
         if hashlib.sha256(content).hexdigest() != scan.build.metadata:
             yield METADATA
             return
-        try:
-            digest = json.loads(content)["digest"]
-            algorithm, expected = digest["algorithm"].lower(), dict(digest["files"])
-            hashlib.new(algorithm)
-        except (ValueError, KeyError, TypeError, AttributeError):
-            return  # A digest is optional.
-        for path, blob in scan.build.files.items():
-            is_new = blob.algorithm != algorithm and path in expected
-            if is_new and self._digest(scan, path, algorithm) != expected[path]:
-                yield path
+        # The lock has vouched for this very metadata, so it parses.
+        document = Document(scan.folder / METADATA, "", "run `kernel-lock update`")
+        digest = Digest.of(parse_metadata(content, document))
+        if digest and digest.algorithm in hashlib.algorithms_available:
+            for path in digest.files_to_read(scan.build.files):
+                if not digest.accepts(path, self._hash(scan, path, digest.algorithm)):
+                    yield path
 
-    def _digest(self, scan: BuildScan, path: str, algorithm: str) -> str:
-        if (key := (scan.stamps[path], algorithm)) not in self._digests:
+    def _hash(self, scan: BuildScan, path: str, algorithm: str) -> bytes:
+        if (key := (scan.stamps[path], algorithm)) not in self._hashes:
             hasher = hashlib.new(algorithm)
             for chunk in self._read(f"{scan.folder}/{path}"):
                 hasher.update(chunk)
-            self._digests[key] = base64.b64encode(hasher.digest()).decode()
-        return self._digests[key]
+            self._hashes[key] = hasher.digest()
+        return self._hashes[key]
 
     def _read(self, path: str | Path) -> Iterator[bytes]:
         for chunk in read_chunks(path):

@@ -1,8 +1,6 @@
 """From a commit to its builds, refusing one that is unsafe or only partly uploaded."""
 
-import base64
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,9 +13,10 @@ from kernel_lock.hub.errors import FileNotThereError
 from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.sink import MemorySink
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
+from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.kernels_json import dependency_spec
-from kernel_lock.lock.model import METADATA, SIGNATURE, Build
-from kernel_lock.lock.table import Document, Table
+from kernel_lock.lock.model import METADATA, Build
+from kernel_lock.lock.table import Document
 from kernel_lock.settings import Settings
 from kernel_lock.text import some
 
@@ -84,14 +83,8 @@ def _files_by_build(api: Api, commit: Commit) -> dict[str, dict[str, Blob]]:
 
 def _build(commit: Commit, name: str, files: dict[str, Blob], content: bytes) -> Build:
     document = Document(f"build/{name}/{METADATA} of {_name(commit)}", "", _OTHER_COMMIT)
-    try:
-        values = json.loads(content)
-    except (ValueError, RecursionError):
-        values = None
-    if not isinstance(values, dict):
-        document.fail("not a JSON object")
-    metadata = Table(document, "", values)
-    if "digest" in values and (faults := _digest_faults(metadata.table("digest"), files)):
+    metadata = parse_metadata(content, document)
+    if (digest := Digest.of(metadata)) and (faults := digest.faults(files)):
         raise _half_uploaded(commit, f"{name} disagrees with its own digest: {some(faults)}")
     build = Build(
         name=name,
@@ -108,29 +101,6 @@ def _build(commit: Commit, name: str, files: dict[str, Blob], content: bytes) ->
     if not all(word.isprintable() for word in words if word):
         document.fail("a value has control characters")
     return build
-
-
-def _digest_faults(digest: Table, files: Mapping[str, Blob]) -> list[str]:
-    if not digest.values:
-        return []
-    expected = {
-        path: value
-        for path, value in digest.require("files", dict).items()
-        if not is_bytecode(path)
-    }
-    algorithm = digest.require("algorithm", str).lower()
-    present = files.keys() - {METADATA, SIGNATURE}
-    changed = [
-        path
-        for path in present & expected.keys()
-        if files[path].algorithm == algorithm
-        and base64.b64encode(bytes.fromhex(files[path].digest)).decode() != expected[path]
-    ]
-    return [
-        *(f"{path} is missing" for path in sorted(expected.keys() - files.keys())),
-        *(f"{path} is extra" for path in sorted(present - expected.keys())),
-        *(f"{path} differs" for path in sorted(changed)),
-    ]
 
 
 def _half_uploaded(commit: Commit, evidence: str) -> KernelLockError:

@@ -4,16 +4,14 @@ The signature covers `metadata.json`, whose digest covers every other file. The 
 hash of that metadata, and the cache checks files against its digest.
 """
 
-import base64
 import hashlib
-import json
 import logging
 import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
@@ -21,7 +19,9 @@ from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.digest import ALGORITHMS, Digest, parse_metadata
 from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
+from kernel_lock.lock.table import Document
 from kernel_lock.project.declarations import Declarations, Signer
 from kernel_lock.resolve.builds import fetch_documents
 from kernel_lock.settings import Settings
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_DIGEST_ALGORITHMS = ("sha256", "sha512")
 # The workflows that `kernels` itself accepts.
 _DEFAULT_SIGNERS = tuple(
     Signer(
@@ -64,19 +63,19 @@ def unverified_builds(declarations: Declarations, pin: Pin) -> list[Build]:
     return [build for build in pin.builds.values() if identities and build.signer not in identities]
 
 
-class _Digests(BlobSink):
-    """Keeps of each file only its hashes, as a digest spells them."""
+class _HashSink(BlobSink):
+    """Keeps of each file only its hashes, of each kind that a digest can hold."""
 
     def __init__(self, files: Mapping[str, Blob]) -> None:
         super().__init__(files)
-        self.found: dict[Blob, dict[str, str]] = {}
+        self.found: dict[Blob, dict[str, bytes]] = {}
 
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
-        hashers = [hashlib.new(name) for name in _DIGEST_ALGORITHMS]
+        hashers = [hashlib.new(name) for name in ALGORITHMS]
         for chunk in chunks:
             for hasher in hashers:
                 hasher.update(chunk)
-        self.found[blob] = {each.name: base64.b64encode(each.digest()).decode() for each in hashers}
+        self.found[blob] = {each.name: each.digest() for each in hashers}
 
 
 def _warn_of_another_name(subject: str, pin: Pin, signed_name: str) -> None:
@@ -109,32 +108,35 @@ class SignatureCheck:
         for build in builds:
             subject = f"{pin.spec} at {pin.short_commit} ({build.name})"
             metadata, bundle = (contents[build.files[path]] for path in (METADATA, SIGNATURE))
+            facts = parse_metadata(metadata, Document(subject, "", _REMEDY))
+            digest = Digest.of(facts)
+            if digest is None or digest.algorithm not in ALGORITHMS:
+                raise KernelLockError(
+                    f"the signature of {subject} covers no files: it has no digest", _REMEDY
+                )
             with self._mutex:
                 signer = self._verify(subject, metadata, bundle, signers)
             signed[build.name] = replace(build, signer=signer.identity)
-            facts = json.loads(metadata)
-            digests[build.name] = facts["digest"]
-            _warn_of_another_name(subject, pin, str(facts.get("name")))
+            digests[build.name] = digest
+            _warn_of_another_name(subject, pin, str(facts.values.get("name")))
         self._check_contents(pin, digests)
         return replace(pin, builds={**pin.builds, **signed})
 
-    def _check_contents(self, pin: Pin, digests: Mapping[str, Mapping[str, Any]]) -> None:
+    def _check_contents(self, pin: Pin, digests: Mapping[str, Digest]) -> None:
         """A listing gives a plain file no hash that a digest has, so it must be read."""
-        expected = [
-            (
-                pin.builds[name].repo_path(path),
-                blob,
-                digest["algorithm"].lower(),
-                digest["files"][path],
-            )
+        unread = [
+            (pin.builds[name], digest, path, blob)
             for name, digest in digests.items()
-            for path, blob in pin.builds[name].files.items()
-            if path in digest["files"] and blob.algorithm != digest["algorithm"].lower()
+            for path, blob in digest.files_to_read(pin.builds[name].files).items()
         ]
-        sink = _Digests({path: blob for path, blob, _, _ in expected})
+        sink = _HashSink({build.repo_path(path): blob for build, _, path, blob in unread})
         fetch = FileFetch(self._api.client, Repo.of(pin), pin.commit, sink)
         fetch.run(batch=Settings.from_environment().batch)
-        if wrong := [path for path, blob, kind, text in expected if sink.found[blob][kind] != text]:
+        if wrong := [
+            build.repo_path(path)
+            for build, digest, path, blob in unread
+            if not digest.accepts(path, sink.found[blob][digest.algorithm])
+        ]:
             raise KernelLockError(
                 f"{pin.spec} at {pin.short_commit} differs from what was signed: {some(wrong)}",
                 _REMEDY,
@@ -148,11 +150,6 @@ class SignatureCheck:
         from sigstore.models import Bundle
         from sigstore.verify import policy
 
-        digest = json.loads(metadata).get("digest") or {}
-        if str(digest.get("algorithm")).lower() not in _DIGEST_ALGORITHMS:
-            raise KernelLockError(
-                f"the signature of {subject} covers no files: it has no digest", _REMEDY
-            )
         reasons = []
         for signer in signers:
             rules: list[policy.VerificationPolicy] = [
