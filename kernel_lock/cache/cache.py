@@ -9,20 +9,21 @@ from pathlib import Path
 from typing import Literal
 
 from kernel_lock import limits
-from kernel_lock.cache.install import Installer, Progress, unmendable
+from kernel_lock.cache.install import Installer, still_damaged
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
+from kernel_lock.cache.source import Source
 from kernel_lock.cache.writer import remove, writing
 from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.sync.sources import Source
 from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import private_folder
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import ProcessLock
+from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.store.cache")
 
@@ -37,9 +38,8 @@ class Cache:
     ) -> None:
         self._source = source
         self._size_only = size_only
-        self._progress = progress or Progress()
-        self.pulse: Callable[[], None] = lambda: None
-        """Called often while work on the cache moves, be it another process's."""
+        self.progress = progress or Progress()
+        """Has a heartbeat while work on the cache moves, be it another process's."""
 
     def layout(self, pin: Pin) -> Layout:
         return Layout(cache_root(), pin)
@@ -58,13 +58,13 @@ class Cache:
             todo[:] = filter(needs_work, todo)
             return not todo
 
-        self._in_turn(pin, done, lambda turn: self._repair(pin, todo, turn).builds())
+        self._in_one_process(pin, done, self._installer(pin, todo).install_builds)
         if not os.path.exists(layout.ref):
             with suppress(OSError), writing(layout) as writer:  # The cache may be read-only.
                 writer.write_ref()
 
     def ensure_all(self, selection: Selection) -> None:
-        # Pins of one repository share blobs and a turn, so they go one after the other.
+        # Pins of one repository share blobs and a process lock, so they go one after the other.
         by_repo: defaultdict[str, list[tuple[Pin, list[Build]]]] = defaultdict(list)
         for pin, builds in selection:
             by_repo[pin.repo].append((pin, builds))
@@ -84,9 +84,9 @@ class Cache:
         def done() -> bool:
             return FileVerifier().holds(path, by_sha256)
 
-        self._in_turn(pin, done, lambda turn: self._repair(pin, [build], turn).metadata())
+        self._in_one_process(pin, done, self._installer(pin, [build]).install_metadata)
         if not done():
-            raise unmendable(pin, build, [Damage(METADATA, "changed")])
+            raise still_damaged(pin, build, [Damage(METADATA, "changed")])
         return path
 
     def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
@@ -95,13 +95,13 @@ class Cache:
         return "cached" if scan.looks_whole else "absent" if scan.is_absent else "damaged"
 
     def damage(self, pin: Pin, build: Build, verifier: FileVerifier | None = None) -> list[Damage]:
-        """What is wrong with a build. With an verifier, receipts are not believed."""
+        """What is wrong with a build. With a verifier, receipts are not believed."""
         layout = self.layout(pin)
         scan = BuildScan.take(layout.build(build), build)
         if verifier is None and self._is_verified(layout, scan):
             return []
         with file_errors(f"read {scan.folder}"):
-            damage = (verifier or FileVerifier(self.pulse)).damage(scan)
+            damage = (verifier or FileVerifier(self.progress)).damage(scan)
         if damage:
             drop_receipt(layout, scan)
         return damage
@@ -116,41 +116,33 @@ class Cache:
     def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
         return scan.looks_whole if self._size_only else has_receipt(layout, scan)
 
-    def _repair(self, pin: Pin, builds: Sequence[Build], turn: ProcessLock) -> Installer:
-        def pulse() -> None:
-            turn.pulse()
-            self.pulse()
+    def _installer(self, pin: Pin, builds: Sequence[Build]) -> Installer:
+        return Installer(self.layout(pin), pin, builds, self._source, self.progress)
 
-        return Installer(self.layout(pin), pin, builds, self._source, self._progress, pulse)
-
-    def _in_turn(
-        self, pin: Pin, done: Callable[[], bool], work: Callable[[ProcessLock], None]
-    ) -> None:
+    def _in_one_process(self, pin: Pin, done: Callable[[], bool], work: Callable[[], None]) -> None:
         """Have one process do the work while the others wait, and share its outage if it fails."""
         if done():
             return
         layout = self.layout(pin)
-        turn = ProcessLock(_folder_for_turns(layout), "kernel-lock", str(pin.spec))
+        lock = ProcessLock(_folder_for_locks(layout), "kernel-lock", str(pin.spec), self.progress)
         attempt = f"{pin.commit} from {self._source and self._source.name}"
-        while not turn.try_take():
-            outage = turn.wait(self.pulse).split("\n")
+        while not lock.try_take():
+            outage = lock.wait().split("\n")
             if done():
                 return
-            # Else each rank in turn would sit through the same retries.
+            # Else one rank after another would sit through the same retries.
             if len(outage) == 3 and outage[0] == attempt:
                 raise UnavailableError(*outage[1:])
-        try:
-            with file_errors(f"read the cache at {layout.root}"):
+        with lock.holding(), file_errors(f"read the cache at {layout.root}"):
+            try:
                 if not done():
-                    work(turn)
-        except (UnavailableError, WrongBytesError) as error:
-            turn.leave_note(f"{attempt}\n{error.cause}\n{error.remedy}")
-            raise
-        finally:
-            turn.release()
+                    work()
+            except (UnavailableError, WrongBytesError) as error:
+                lock.leave_note(f"{attempt}\n{error.cause}\n{error.remedy}")
+                raise
 
 
-def _folder_for_turns(layout: Layout) -> Path | None:
+def _folder_for_locks(layout: Layout) -> Path | None:
     with suppress(OSError):
         layout.locks.mkdir(parents=True, exist_ok=True)
         if os.access(layout.locks, os.W_OK):

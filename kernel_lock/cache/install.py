@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +10,14 @@ from pathlib import Path
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.receipts import drop_receipt, write_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
+from kernel_lock.cache.source import Source
 from kernel_lock.cache.writer import Writer, remove, writing
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.sync.sources import Source
 from kernel_lock.text import some
+from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.store.repair")
 
@@ -25,32 +26,12 @@ _ROUNDS = 2
 WRITE_REMEDY = "run `kernel-lock sync` as a user who can write there, or move HF_HUB_CACHE"
 
 
-class Progress:
-    """Hears of a fetch as it goes, from any thread."""
-
-    def expect(self, files: int, size: int) -> None:
-        pass
-
-    def advance(self, size: int) -> None:
-        pass
-
-
 class CacheSink(BlobSink):
-    def __init__(
-        self,
-        files: Mapping[str, Blob],
-        writer: Writer,
-        progress: Progress,
-        pulse: Callable[[], None] = lambda: None,
-    ) -> None:
+    def __init__(self, files: Mapping[str, Blob], writer: Writer, progress: Progress) -> None:
         super().__init__(files)
         self._writer = writer
         self._progress = progress
-        self._pulse = pulse
         progress.expect(len(self.missing), sum(blob.size for blob in self.missing))
-
-    def pulse(self) -> None:
-        self._pulse()
 
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
         reported = 0
@@ -60,7 +41,7 @@ class CacheSink(BlobSink):
             for chunk in chunks:
                 reported += len(chunk)
                 self._progress.advance(len(chunk))
-                self._pulse()
+                self._progress.heartbeat()
                 yield chunk
 
         try:
@@ -77,17 +58,16 @@ class Installer:
     wanted: Sequence[Build]
     source: Source | None
     progress: Progress
-    pulse: Callable[[], None]
     _verifier: FileVerifier = field(init=False)
 
     def __post_init__(self) -> None:
-        self._verifier = FileVerifier(self.pulse)
+        self._verifier = FileVerifier(self.progress)
 
-    def builds(self) -> None:
+    def install_builds(self) -> None:
         damaged = self._damaged(self.wanted)
         for _ in range(_ROUNDS):
             if damaged:
-                self._mend(damaged)
+                self._repair(damaged)
                 damaged = self._damaged(scan.build for scan, _ in damaged)
         if damaged:
             for scan, damage in damaged:  # Else a check by size would take the build for whole.
@@ -95,11 +75,11 @@ class Installer:
                     with suppress(OSError):
                         remove(scan.folder / path)
             scan, damage = damaged[0]
-            raise unmendable(self.pin, scan.build, damage)
+            raise still_damaged(self.pin, scan.build, damage)
 
-    def metadata(self) -> None:
+    def install_metadata(self) -> None:
         scans = [BuildScan.take(self.layout.build(build), build) for build in self.wanted]
-        self._mend(
+        self._repair(
             [
                 (scan, [Damage(METADATA, "changed" if METADATA in scan.stamps else "missing")])
                 for scan in scans
@@ -117,7 +97,7 @@ class Installer:
                 write_receipt(self.layout, scan)
         return damaged
 
-    def _mend(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
+    def _repair(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
         broken = {
             scan.build.repo_path(path): scan.build.files[path]
             for scan, damage in damaged
@@ -139,11 +119,11 @@ class Installer:
             )
         for scan, damage in damaged:
             if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; trying to mend it", self._describe(scan, damage))
+                logger.warning("%s; trying to repair it", self._describe(scan, damage))
 
         with self._explaining_write_errors(*damaged[0]), writing(self.layout) as writer:
             if self.source and lacking:
-                self.source.fetch(self.pin, CacheSink(lacking, writer, self.progress, self.pulse))
+                self.source.fetch(self.pin, CacheSink(lacking, writer, self.progress))
                 for blob in set(lacking.values()):
                     self._verifier.vouch(self.layout.blob(blob), blob)
             for scan, _ in damaged:
@@ -151,7 +131,7 @@ class Installer:
             writer.write_ref()
             for path, blob in broken.items():
                 writer.link(path, blob)
-                self.pulse()
+                self.progress.heartbeat()
 
     def _describe(self, scan: BuildScan, damage: list[Damage]) -> str:
         subject = f"{self.pin.spec} ({scan.build.name})"
@@ -176,7 +156,7 @@ def _clear(writer: Writer, scan: BuildScan) -> None:
             remove(Path(folder, "__pycache__"))
 
 
-def unmendable(pin: Pin, build: Build, damage: list[Damage]) -> KernelLockError:
+def still_damaged(pin: Pin, build: Build, damage: list[Damage]) -> KernelLockError:
     return KernelLockError(
         f"{pin.spec} ({build.name}) still differs from the lock or from the digest in its "
         f"{METADATA} after a fetch: {some(damage)}",

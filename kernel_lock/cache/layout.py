@@ -31,7 +31,7 @@ class Layout:
         self.snapshot = self.repo / "snapshots" / pin.commit
         self.locks = root / ".locks" / self.name
         # Without a ref, `hf cache prune` deletes the snapshot. A `refs/vN` would not do:
-        # other programs would take our pin for the Hub's word.
+        # other programs would take our pin for the branch's head.
         self.ref = self.repo / "refs" / "kernel-lock" / pin.commit
         # Inside the repository's folder, `hf cache` ignores these, and removes them with it.
         self.receipts = self.repo / ".kernel-lock" / "verified"

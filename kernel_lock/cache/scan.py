@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,6 +14,7 @@ from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.model import METADATA, Build
 from kernel_lock.lock.table import Document
 from kernel_lock.util.fs import read_chunks
+from kernel_lock.util.progress import Progress
 
 # What Python, the dynamic linker or a kernel's own compiler could pick up.
 _CODE_SUFFIXES = (
@@ -111,8 +112,8 @@ def _is_code(entry: os.DirEntry[str]) -> bool:
 class FileVerifier:
     """Hashes files, each at most once for as long as it stays the same."""
 
-    def __init__(self, pulse: Callable[[], None] = lambda: None) -> None:
-        self._pulse = pulse
+    def __init__(self, progress: Progress | None = None) -> None:
+        self._progress = progress or Progress()
         self._known: dict[tuple[Stamp, Blob], bool] = {}
         self._hashes: dict[tuple[Stamp, str], bytes] = {}
 
@@ -172,5 +173,5 @@ class FileVerifier:
 
     def _read(self, path: str | Path) -> Iterator[bytes]:
         for chunk in read_chunks(path):
-            self._pulse()
+            self._progress.heartbeat()
             yield chunk

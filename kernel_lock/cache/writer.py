@@ -19,7 +19,7 @@ from kernel_lock.util.fs import unique_name
 
 # Dated back, a file shows any later write in its mtime, however coarse the clock.
 _BACKDATE_NS = 60_000_000_000
-_WRITE_BYTES = 256 << 10  # Each write waits its turn at the GIL, so a large file gets fewer.
+_WRITE_BYTES = 256 << 10  # Each write waits for the GIL, so a large file gets fewer.
 _NO_SYMLINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES)
 
 

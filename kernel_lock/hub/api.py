@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
-from kernel_lock.hub.client import Client, Response, read_document, refuse_html
+from kernel_lock.hub.client import HubClient, Response, read_document, refuse_html
 from kernel_lock.hub.errors import FileNotThereError, NotFoundError, RefusedError, TransientError
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.lock.blob import Blob
@@ -31,7 +31,7 @@ class Commit:
 
 
 class Api:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: HubClient) -> None:
         self.client = client
 
     def refs(self, repo: Repo) -> Refs:

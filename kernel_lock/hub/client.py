@@ -21,8 +21,10 @@ from kernel_lock.hub.errors import (
     transient_failure,
 )
 from kernel_lock.hub.repo import endpoint, is_offline
-from kernel_lock.hub.retry import Pulse, RetryBudget
+from kernel_lock.hub.retry import RetryBudget
+from kernel_lock.settings import Settings
 from kernel_lock.text import without_secrets
+from kernel_lock.util.progress import Progress
 
 Result = TypeVar("Result")
 Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
@@ -31,13 +33,16 @@ _OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one
 
 
 class Client:
-    """Sends no credentials and ignores `HF_HUB_OFFLINE`, as suits a mirror."""
+    """Sends no credentials and ignores `HF_HUB_OFFLINE`, as suits a mirror.
+
+    Nothing is read, imported or connected before the first request.
+    """
 
     outage_remedy = "check the network, any proxy, and that the server is up"
 
-    def __init__(self, budget: RetryBudget, pulse: Pulse = lambda: None) -> None:
-        self.pulse = pulse
-        self._budget = budget
+    def __init__(self, budget: RetryBudget, progress: Progress | None = None) -> None:
+        self.budget = budget
+        self.progress = progress or Progress()
 
     @cached_property
     def _httpx(self) -> Any:
@@ -74,7 +79,7 @@ class Client:
         slow_start: bool = False,
     ) -> Iterator[Response]:
         """One attempt. A failure that may pass, even in mid-reply, is a `TransientError`."""
-        self._budget.wait_until_allowed(self.pulse)
+        self.budget.wait_until_allowed(self.progress)
         try:
             # httpx drops the Authorization header when a redirect leaves the origin.
             with self._session.stream(
@@ -86,7 +91,7 @@ class Client:
                 * (limits.SLOW_START_FACTOR if slow_start else 1),
                 follow_redirects=True,
             ) as response:
-                self.pulse()
+                self.progress.heartbeat()
                 if not response.is_success:
                     failure = transient_failure(response.status_code, response.headers)
                     raise failure or self._refusal(response, subject)
@@ -117,13 +122,25 @@ class Client:
             raise UnavailableError(
                 f"cannot get {subject}: {failure}, {number} times in a row", self.outage_remedy
             ) from None
-        self._budget.back_off(subject, failure, number, self.pulse)
+        self.budget.back_off(subject, failure, number, self.progress)
 
 
 class HubClient(Client):
     """Uses the session of `huggingface_hub`, so that its proxies and client factory apply."""
 
     outage_remedy = "check the network, any proxy and HF_ENDPOINT, then try again"
+
+    def __init__(
+        self, budget: RetryBudget, progress: Progress | None = None, *, batch: bool = True
+    ) -> None:
+        super().__init__(budget, progress)
+        self.batch = batch
+        """Whether to ask for small files together, in one git request."""
+
+    @classmethod
+    def for_command(cls, settings: Settings, progress: Progress | None = None) -> "HubClient":
+        """Unlike a job's, it waits out a spent quota."""
+        return cls(RetryBudget.for_command(), progress, batch=settings.batch)
 
     def _new_session(self) -> Any:
         if is_offline():

@@ -75,7 +75,7 @@ class Download:
                 with self._client.open(url, self._subject, headers=headers) as response:
                     for chunk in self._body(response, start, end):
                         position += len(chunk)
-                        self._client.pulse()
+                        self._client.progress.heartbeat()
                         yield chunk
                 return
             except TransientError as failure:

@@ -7,7 +7,7 @@ from functools import partial
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub import git_pack
-from kernel_lock.hub.client import Client
+from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.download import Download, until_intact
 from kernel_lock.hub.errors import RefusedError
 from kernel_lock.hub.repo import Repo
@@ -21,22 +21,22 @@ logger = logging.getLogger("kernel_lock.hub.files")
 class FileFetch:
     """Fills one sink from one commit."""
 
-    def __init__(self, client: Client, repo: Repo, commit: str, sink: BlobSink) -> None:
+    def __init__(self, client: HubClient, repo: Repo, commit: str, sink: BlobSink) -> None:
         self._client = client
         self._repo = repo
         self._commit = commit
         self._sink = sink
         self._skip_redirect = False
 
-    def run(self, *, batch: bool) -> None:
+    def run(self) -> None:
         missing = list(self._sink.missing)
         small = [blob for blob in missing if blob.in_git and blob.size <= limits.BATCH_BYTES]
-        jobs: list[Callable[[], None]] = [partial(self._fetch_small, small, batch)] if small else []
+        jobs: list[Callable[[], None]] = [partial(self._fetch_small, small)] if small else []
         jobs += [partial(self._fetch_one, blob) for blob in sorted(set(missing) - set(small))]
         parallel_each(lambda job: job(), jobs, workers=limits.LARGE_FILES_AT_ONCE)
 
-    def _fetch_small(self, blobs: list[Blob], batch: bool) -> None:
-        if batch:
+    def _fetch_small(self, blobs: list[Blob]) -> None:
+        if self._client.batch:
             try:
                 for group in _batches(blobs):
                     self._client.retry(

@@ -69,7 +69,7 @@ class _Objects:
 
     def __init__(self, wanted: Collection[Blob], algorithm: str) -> None:
         self._algorithm = algorithm
-        # Room for each blob, and for a delta that is a little larger than its result.
+        # Enough for each blob, and for a delta that is a little larger than its result.
         self._allowance = sum(2 * blob.size + 64 for blob in wanted)
         self._contents: dict[int | str, bytes] = {}
         self._waiting: defaultdict[int | str, list[tuple[int, bytes]]] = defaultdict(list)

@@ -4,16 +4,13 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
 
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub.errors import TransientError
+from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.hub.patience")
-
-Pulse = Callable[[], None]
-"""Called often while work moves or an announced wait runs."""
 
 
 class RetryBudget:
@@ -31,15 +28,17 @@ class RetryBudget:
     def for_command(cls) -> "RetryBudget":
         return cls(limits.COMMAND_QUOTA_WINDOWS, "try again later; a token raises the Hub's quota")
 
-    def wait_until_allowed(self, pulse: Pulse) -> None:
-        _sleep(self._resume_at - time.monotonic(), pulse)
+    def wait_until_allowed(self, progress: Progress) -> None:
+        _sleep(self._resume_at - time.monotonic(), progress)
 
-    def back_off(self, subject: str, failure: TransientError, attempt: int, pulse: Pulse) -> None:
+    def back_off(
+        self, subject: str, failure: TransientError, attempt: int, progress: Progress
+    ) -> None:
         if failure.delay is None:
             # The jitter keeps the nodes of a job from coming back in step.
             delay = limits.FIRST_BACKOFF_SECONDS * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
             self._announce(f"{subject}: {failure}; trying again in {delay:.1f} s")
-            _sleep(delay, pulse)
+            _sleep(delay, progress)
         else:
             self._hold_all_requests(subject, failure, failure.delay)
 
@@ -47,7 +46,7 @@ class RetryBudget:
         with self._mutex:
             now = time.monotonic()
             if now < self._resume_at:
-                return  # Another thread met the same wall first.
+                return  # Another thread met the same refusal first.
             if now - self._resume_at > limits.QUOTA_WINDOW_SECONDS:
                 self._spent = 0.0  # A service that runs for days isn't held to an old wait.
             self._spent += max(delay, limits.QUOTA_WINDOW_SECONDS if failure.quota else 0)
@@ -68,8 +67,8 @@ class RetryBudget:
         logger.warning("%s", message)
 
 
-def _sleep(seconds: float, pulse: Pulse) -> None:
+def _sleep(seconds: float, progress: Progress) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
-        pulse()
+        progress.heartbeat()
         time.sleep(min(left, 0.25))

@@ -37,9 +37,6 @@ class BlobSink(ABC):
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
         """Store the chunks. If iterating over them raises, nothing may remain."""
 
-    def pulse(self) -> None:  # noqa: B027
-        """Told that the work is moving."""
-
 
 class MemorySink(BlobSink):
     def __init__(self, files: Mapping[str, Blob]) -> None:

@@ -77,7 +77,7 @@ def _hashed(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
 
 
 def _hashed_aside(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
-    """On another core, and in large steps, since each waits its turn at the GIL."""
+    """On another core, and in large steps, since each waits for the GIL."""
 
     def update(step: list[bytes]) -> list[bytes]:
         hasher.update(b"".join(step))

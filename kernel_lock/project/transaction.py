@@ -11,6 +11,7 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.project.discovery import Project
 from kernel_lock.util.fs import leftovers, private_folder, replacing
 from kernel_lock.util.process_lock import ProcessLock
+from kernel_lock.util.progress import Progress
 
 
 class ChangedMeanwhileError(KernelLockError):
@@ -18,12 +19,11 @@ class ChangedMeanwhileError(KernelLockError):
 
 
 class Transaction:
-    def __init__(self, project: Project, turn: ProcessLock) -> None:
-        self.pulse = turn.pulse
+    def __init__(self, project: Project) -> None:
         self._before = {path: _read(path) for path in (project.lock_path, project.pyproject_path)}
 
     def commit(self, texts: dict[Path, str]) -> None:
-        # The turn covers one user on one machine. This catches editors and other machines.
+        # The process lock covers one user on one machine. This catches editors and other machines.
         for path, content in self._before.items():
             if _read(path) != content:
                 raise ChangedMeanwhileError(f"{path} changed meanwhile", "run the command again")
@@ -40,11 +40,11 @@ class Transaction:
 
 
 @contextmanager
-def transaction(project: Project) -> Iterator[Transaction]:
+def transaction(project: Project, progress: Progress) -> Iterator[Transaction]:
+    """Other commands on the project wait for as long as `progress` has a heartbeat."""
     name = hashlib.sha256(os.fsencode(os.path.realpath(project.folder))).hexdigest()[:16]
-    turn = ProcessLock(private_folder(), f"project-{name}", str(project.lock_path))
-    with turn.held():
-        yield Transaction(project, turn)
+    with ProcessLock(private_folder(), f"project-{name}", str(project.lock_path), progress).held():
+        yield Transaction(project)
 
 
 def _read(path: Path) -> bytes | None:

@@ -17,7 +17,6 @@ from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.kernels_json import dependency_spec
 from kernel_lock.lock.model import METADATA, Build
 from kernel_lock.lock.table import Document
-from kernel_lock.settings import Settings
 from kernel_lock.text import some
 
 _OTHER_COMMIT = "pin another commit, with `kernel-lock update NAME --precise COMMIT` or an override"
@@ -54,7 +53,7 @@ def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict
             _OTHER_COMMIT,
         )
     sink = MemorySink(files)
-    FileFetch(api.client, commit.repo, commit.id, sink).run(batch=Settings.from_environment().batch)
+    FileFetch(api.client, commit.repo, commit.id, sink).run()
     return sink.contents
 
 

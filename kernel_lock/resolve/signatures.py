@@ -24,7 +24,6 @@ from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
 from kernel_lock.lock.table import Document
 from kernel_lock.project.declarations import Declarations, Signer
 from kernel_lock.resolve.builds import fetch_documents
-from kernel_lock.settings import Settings
 from kernel_lock.text import some
 
 if TYPE_CHECKING:
@@ -130,8 +129,7 @@ class SignatureCheck:
             for path, blob in digest.files_to_read(pin.builds[name].files).items()
         ]
         sink = _HashSink({build.repo_path(path): blob for build, _, path, blob in unread})
-        fetch = FileFetch(self._api.client, Repo.of(pin), pin.commit, sink)
-        fetch.run(batch=Settings.from_environment().batch)
+        FileFetch(self._api.client, Repo.of(pin), pin.commit, sink).run()
         if wrong := [
             build.repo_path(path)
             for build, digest, path, blob in unread

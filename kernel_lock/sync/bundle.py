@@ -1,6 +1,6 @@
 """Bundles: static mirrors of locked files.
 
-A bundle is a folder of packs. A pack is the plain concatenation of some blobs, and its name is
+A bundle is a folder of files. Each is the plain concatenation of some blobs, and its name is
 a hash of their list. The lock gives that list, so a reader needs no index, and a writer only
 ever adds files. All of this is format 1, and so may never change: see `docs/formats.md`.
 """
@@ -18,8 +18,8 @@ from kernel_lock.targets.selection import Selection
 from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import read_chunks, replacing, split_stream
 
-PACKS_FOLDER = "v1"
-_OWN_PACK_ABOVE_BYTES = 1 << 20
+FORMAT_FOLDER = "v1"
+_OWN_FILE_ABOVE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class BundleFile:
     @property
     def path(self) -> str:
         listing = "".join(f"{blob}\n" for blob in self.blobs)
-        return f"{PACKS_FOLDER}/{hashlib.sha256(listing.encode()).hexdigest()}"
+        return f"{FORMAT_FOLDER}/{hashlib.sha256(listing.encode()).hexdigest()}"
 
     @property
     def size(self) -> int:
@@ -46,15 +46,15 @@ def bundle_files(pin: Pin) -> Iterator[BundleFile]:
     """Small files that the same builds share go together. A large file goes alone."""
     for names, files in pin.file_groups().items():
         blobs = sorted(set(files.values()))
-        if small := tuple(blob for blob in blobs if blob.size <= _OWN_PACK_ABOVE_BYTES):
+        if small := tuple(blob for blob in blobs if blob.size <= _OWN_FILE_ABOVE_BYTES):
             yield BundleFile(small, frozenset(names))
         for blob in blobs:
-            if blob.size > _OWN_PACK_ABOVE_BYTES:
+            if blob.size > _OWN_FILE_ABOVE_BYTES:
                 yield BundleFile((blob,), frozenset(names))
 
 
 def write_bundle(folder: str, selection: Selection) -> list[BundleFile]:
-    """Copy cached builds into a bundle. Returns the packs that were not there, or not intact."""
+    """Copy cached builds into a bundle. Returns the files that were not there, or not intact."""
     if "://" in folder:
         raise KernelLockError(
             f"cannot write a bundle to the URL {without_secrets(folder)}",
@@ -62,7 +62,7 @@ def write_bundle(folder: str, selection: Selection) -> list[BundleFile]:
         )
     with file_errors(f"write the bundle at {folder}"):
         Path(folder).mkdir(parents=True, exist_ok=True)
-        return [pack for pin, builds in selection for pack in _write(Path(folder), pin, builds)]
+        return [file for pin, builds in selection for file in _write(Path(folder), pin, builds)]
 
 
 def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFile]:
@@ -73,21 +73,23 @@ def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFi
         for path, blob in build.files.items()
     }
     names = {build.name for build in builds}
-    for pack in bundle_files(pin):
-        path = folder / pack.path
-        if pack.builds & names and not _is_intact(path, pack):
+    for file in bundle_files(pin):
+        path = folder / file.path
+        if file.builds & names and not _is_intact(path, file):
             path.parent.mkdir(exist_ok=True)
-            with replacing(path) as file:
-                for blob in pack.blobs:
-                    file.writelines(blob.checked(read_chunks(places[blob]), _changed(places[blob])))
-            yield pack
+            with replacing(path) as output:
+                for blob in file.blobs:
+                    output.writelines(
+                        blob.checked(read_chunks(places[blob]), _changed(places[blob]))
+                    )
+            yield file
 
 
 def _changed(place: Path) -> KernelLockError:
     return KernelLockError(f"{place} changed in the cache", "run `kernel-lock verify --repair`")
 
 
-def _is_intact(path: Path, pack: BundleFile) -> bool:
-    if not path.is_file() or path.stat().st_size != pack.size:
+def _is_intact(path: Path, file: BundleFile) -> bool:
+    if not path.is_file() or path.stat().st_size != file.size:
         return False
-    return all(blob.matches(content) for blob, content in pack.split(read_chunks(path)))
+    return all(blob.matches(content) for blob, content in file.split(read_chunks(path)))

@@ -12,11 +12,10 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download, until_intact
 from kernel_lock.hub.errors import NotFoundError
-from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Pin
-from kernel_lock.sync.bundle import PACKS_FOLDER, BundleFile, bundle_files
+from kernel_lock.sync.bundle import FORMAT_FOLDER, BundleFile, bundle_files
 from kernel_lock.text import without_secrets
 from kernel_lock.util.fs import CHUNK_BYTES, read_chunks
 from kernel_lock.util.parallel import parallel_each
@@ -29,80 +28,77 @@ _REBUILD = (
 
 
 class BundleSource:
-    def __init__(self, location: str, budget: RetryBudget) -> None:
+    def __init__(self, location: str, client: Client) -> None:
         self._location = location
-        self._budget = budget
+        self._client = client
         self._is_remote = "://" in location
         self.name = f"the bundle at {without_secrets(location)}"
 
     def fetch(self, pin: Pin, sink: BlobSink) -> None:
-        # One content can be in the packs of several builds. Only ours need be in the bundle.
+        # One content can be in the files of several builds. Only ours need be in the bundle.
         builds = {path.split("/")[1] for path in sink.missing.values()}
         unclaimed = set(sink.missing)
         jobs = []
-        for pack in bundle_files(pin):
-            if pack.builds & builds and (wanted := unclaimed.intersection(pack.blobs)):
+        for file in bundle_files(pin):
+            if file.builds & builds and (wanted := unclaimed.intersection(file.blobs)):
                 unclaimed -= wanted
-                jobs.append((pack, wanted))
-        client = Client(self._budget, sink.pulse)
+                jobs.append((file, wanted))
         parallel_each(
-            lambda job: self._unpack(pin, *job, client, sink),
+            lambda job: self._fetch_file(pin, *job, sink),
             jobs,
             workers=limits.BUNDLE_FILES_AT_ONCE,
         )
 
-    def _unpack(
-        self, pin: Pin, pack: BundleFile, wanted: set[Blob], client: Client, sink: BlobSink
-    ) -> None:
+    def _fetch_file(self, pin: Pin, file: BundleFile, wanted: set[Blob], sink: BlobSink) -> None:
         build = min(sink.missing[blob] for blob in wanted).split("/")[1]
-        origin = f"{pack.path} in {self.name}"
+        origin = f"{file.path} in {self.name}"
 
         def attempt() -> None:
-            with closing(self._read(pack, client)) as chunks:
-                for blob, content in pack.split(chunks):
+            with closing(self._read(file)) as chunks:
+                for blob, content in file.split(chunks):
                     if blob in wanted and blob in sink.missing:
                         sink.receive(blob, content, origin, _REBUILD)
 
         try:
             if self._is_remote:
-                until_intact(client, origin, attempt)
+                until_intact(self._client, origin, attempt)
             else:
                 attempt()
         except NotFoundError:
             raise KernelLockError(
-                f"{self.name} lacks the build {build} of {pin.spec} ({pack.path})",
+                f"{self.name} lacks the build {build} of {pin.spec} ({file.path})",
                 f"check its address; if that is right, {_REBUILD}" if self._is_remote else _REBUILD,
             ) from None
 
-    def _read(self, pack: BundleFile, client: Client) -> Generator[bytes, None, None]:
+    def _read(self, file: BundleFile) -> Generator[bytes, None, None]:
         if self._location.lower().startswith(("http://", "https://")):
             folder, mark, query = self._location.partition("?")
-            url = f"{folder.rstrip('/')}/{pack.path}{mark}{query}"
-            yield from Download(client, url, pack.size, f"{pack.path} from {self.name}")
+            url = f"{folder.rstrip('/')}/{file.path}{mark}{query}"
+            yield from Download(self._client, url, file.size, f"{file.path} from {self.name}")
         else:
-            yield from self._read_fsspec(pack) if self._is_remote else self._read_path(pack)
+            yield from self._read_fsspec(file) if self._is_remote else self._read_path(file)
 
-    def _read_path(self, pack: BundleFile) -> Generator[bytes, None, None]:
+    def _read_path(self, file: BundleFile) -> Generator[bytes, None, None]:
         folder = Path(os.path.expanduser(self._location))
         with file_errors(f"read {self.name}"):
-            if not (folder / PACKS_FOLDER).is_dir():
+            if not (folder / FORMAT_FOLDER).is_dir():
                 raise KernelLockError(
                     f"there is no bundle at {folder}",
-                    f"name the folder that holds `{PACKS_FOLDER}`",
+                    f"name the folder that holds `{FORMAT_FOLDER}`",
                 )
-            if not (folder / pack.path).is_file():
-                raise NotFoundError(f"{pack.path} is missing", _REBUILD)
-            yield from read_chunks(folder / pack.path)
+            if not (folder / file.path).is_file():
+                raise NotFoundError(f"{file.path} is missing", _REBUILD)
+            yield from read_chunks(folder / file.path)
 
-    def _read_fsspec(self, pack: BundleFile) -> Generator[bytes, None, None]:
+    def _read_fsspec(self, file: BundleFile) -> Generator[bytes, None, None]:
         try:
             import fsspec
 
             store, root = fsspec.core.url_to_fs(self._location.rstrip("/"))
-            with store.open(f"{root}/{pack.path}", "rb", block_size=_FSSPEC_BLOCK_BYTES) as file:
-                yield from iter(partial(file.read, CHUNK_BYTES), b"")
+            with store.open(f"{root}/{file.path}", "rb", block_size=_FSSPEC_BLOCK_BYTES) as stream:
+                yield from iter(partial(stream.read, CHUNK_BYTES), b"")
         except FileNotFoundError:
-            raise NotFoundError(f"{pack.path} is missing", _REBUILD) from None
+            raise NotFoundError(f"{file.path} is missing", _REBUILD) from None
         except ImportError as error:
             raise KernelLockError(
                 f"cannot read {self.name}: {error}",

@@ -10,7 +10,7 @@ from functools import reduce
 from operator import or_
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.install import WRITE_REMEDY, CacheSink, Progress
+from kernel_lock.cache.install import WRITE_REMEDY, CacheSink
 from kernel_lock.cache.layout import cache_root
 from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.writer import writing
@@ -23,6 +23,7 @@ from kernel_lock.sync.ranks import Ranks, joined
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_chunks, split_stream, unique_name
+from kernel_lock.util.progress import Progress
 
 BuildKey = tuple[Spec, str]
 Mask = int
@@ -44,14 +45,14 @@ def sync_across_ranks(prepare: Callable[[], tuple[Cache, Selection]]) -> Selecti
         fingerprints, needs, job_names = zip(*ranks.step(introduce), strict=True)
         _refuse_different_pins(fingerprints)
         cache, selection = prepared[0]
-        cache.pulse = ranks.pulse
         cache_writers = _cache_writers(ranks, job_names[0])
         needs_of: defaultdict[int, set[BuildKey]] = defaultdict(set)
         for rank, cache_writer in enumerate(cache_writers):
             needs_of[cache_writer] |= needs[rank]
-        _Exchange(ranks, cache, selection.lock, dict(needs_of)).run()
-        # A rank's view of a shared cache can lag, and its own check is what counts.
-        ranks.step(lambda: cache.ensure_all(selection))
+        with cache.progress.heard_by(ranks.heartbeat):
+            _Exchange(ranks, cache, selection.lock, dict(needs_of)).run()
+            # A rank's view of a shared cache can lag, and its own check is what counts.
+            ranks.step(lambda: cache.ensure_all(selection))
     return selection
 
 
@@ -148,7 +149,7 @@ class _Exchange:
         }
 
     def _lacking_blobs(self, keys: set[BuildKey]) -> dict[BuildKey, Mask]:
-        verifier, wants = FileVerifier(self._ranks.pulse), {}
+        verifier, wants = FileVerifier(self._cache.progress), {}
         for pin, builds in self._selection(keys):
             layout, asked = self._cache.layout(pin), set[Blob]()
             for build in builds:

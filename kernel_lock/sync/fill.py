@@ -1,45 +1,55 @@
 """Filling the cache ahead of a job."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.install import Progress
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.retry import RetryBudget
-from kernel_lock.settings import Settings
+from kernel_lock.hub.client import HubClient
 from kernel_lock.sync.distributed import sync_across_ranks
 from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.selection import Selection
+from kernel_lock.targets.target import Target
 from kernel_lock.text import some
 
 
-def cache_for_command(bundle: str | None, progress: Progress | None = None) -> Cache:
-    """Unlike the hook's, it waits out a spent quota, and always checks by hash."""
-    settings = Settings.from_environment()
-    settings = replace(settings, bundle=bundle or settings.bundle)
-    return Cache(allowed_source(settings, RetryBudget.for_command()), progress=progress)
+def cache_for_command(client: HubClient, bundle: str | None) -> Cache:
+    """Unlike the hook's, it always checks by hash."""
+    return Cache(allowed_source(client, bundle), progress=client.progress)
 
 
 def sync_job(
-    choose: Callable[[], Selection],
-    *,
-    source: str | None,
-    distributed: bool = False,
-    strict: bool,
-    progress: Progress | None = None,
+    prepare: Callable[[], tuple[Cache, Selection]], *, distributed: bool = False, strict: bool
 ) -> Selection:
-    def prepare() -> tuple[Cache, Selection]:
-        selection = choose()
+    """Whatever can fail on one rank alone belongs in `prepare`, so that the others hear of it."""
+
+    def checked() -> tuple[Cache, Selection]:
+        cache, selection = prepare()
         if strict and selection.missing:
             raise KernelLockError(
                 some(selection.missing, limit=10),
                 "use a torch that has a build, or decline the kernel with an override",
             )
-        return cache_for_command(source, progress), selection
+        return cache, selection
 
     if distributed:
-        return sync_across_ranks(prepare)
-    cache, selection = prepare()
+        return sync_across_ranks(checked)
+    cache, selection = checked()
     cache.ensure_all(selection)
     return selection
+
+
+def bundle_targets(
+    named: Sequence[Target], declared: Sequence[Target], *, has_other_choice: bool
+) -> Sequence[Target]:
+    """A bundle is made for other machines, so the declared targets come before this one."""
+    return named if named or has_other_choice else declared
+
+
+def fill_for_bundle(cache: Cache, selection: Selection, *, strict: bool) -> None:
+    """Fetch what `write_bundle` will copy."""
+    if not selection.builds:  # That would be found out only on the far side of an air gap.
+        raise KernelLockError(
+            f"the bundle would be empty: {some(selection.missing) or 'nothing is locked'}",
+            "check the target, and what `kernel-lock list` shows for it",
+        )
+    sync_job(lambda: (cache, selection), strict=strict)

@@ -35,7 +35,7 @@ class Ranks:
         self.rank: int = distributed.get_rank()
         self.size: int = distributed.get_world_size()
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Told that this rank's work is moving."""
         self._last_progress = time.monotonic()
 
@@ -55,7 +55,7 @@ class Ranks:
             except Exception as error:
                 outcome.set_result((KernelLockError(repr(error), "see that rank's output"), None))
 
-        self.pulse()
+        self.heartbeat()
         threading.Thread(target=run, daemon=True).start()
         while True:
             is_done = bool(wait([outcome], timeout=limits.HEARTBEAT_SECONDS).done)
@@ -81,7 +81,7 @@ class Ranks:
         def broadcast(buffer: bytearray, sender: int) -> None:
             tensor = torch.frombuffer(buffer, dtype=torch.uint8)
             self._distributed.broadcast(tensor, src=sender, group=group)
-            self.pulse()
+            self.heartbeat()
 
         yield broadcast
         if self.rank in members:

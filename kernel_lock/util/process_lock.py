@@ -1,6 +1,6 @@
-"""Taking turns between processes, without ever being stuck behind one.
+"""A lock between processes that nobody stays stuck behind.
 
-Turns only save work. Some file systems ignore locks, so what is done in a turn
+It only saves work. Some file systems ignore locks, so what is done under one
 must be correct even when two processes do it at once.
 """
 
@@ -8,7 +8,7 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,23 +16,25 @@ import filelock
 
 from kernel_lock import limits
 from kernel_lock.util.fs import unique_name
+from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.turns")
 
 
 class ProcessLock:
-    """A place in the queue for `name`, in `folder`. Without a folder it is always our turn."""
+    """The lock `name`, in `folder`. Without a folder, every process gets it at once."""
 
-    def __init__(self, folder: Path | None, name: str, subject: str) -> None:
+    def __init__(self, folder: Path | None, name: str, subject: str, progress: Progress) -> None:
         self._folder = folder
         self._name = name
         self._subject = subject
+        self._progress = progress
         # A frozen holder keeps its lock for good, so those waiting move on to the next one
         # together, where again only one of them wins.
         self._generation = 0
         self._stalled: list[Path] = []
         self._lock: filelock.BaseFileLock | None = None
-        self._last_pulse = 0.0
+        self._last_note_at = 0.0
 
     def try_take(self) -> bool:
         if self._folder is None:
@@ -47,7 +49,7 @@ class ProcessLock:
         if self._lock:
             self._lock.release()
             self._lock = None
-        # Else each later turn would wait for them too. A soft lock even outlives its holder.
+        # Else each later holder would wait for them too. A soft lock even outlives its holder.
         while self._stalled:
             with suppress(OSError):
                 self._stalled.pop().unlink()
@@ -56,12 +58,19 @@ class ProcessLock:
     def held(self) -> Iterator[None]:
         while not self.try_take():
             self.wait()
-        try:
+        with self.holding():
             yield
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """After `try_take`: show our heartbeats to those who wait, and release at the end."""
+        try:
+            with self._progress.heard_by(self._heartbeat):
+                yield
         finally:
             self.release()
 
-    def wait(self, on_progress: Callable[[], None] = lambda: None) -> str:
+    def wait(self) -> str:
         """Wait until the holder is done, dead or stalled. Returns the note it left, if any."""
         first = last = self._read_note()
         started = progressed = time.monotonic()
@@ -70,7 +79,7 @@ class ProcessLock:
             now = time.monotonic()
             if (note := self._read_note()) != last:
                 last, progressed = note, now
-                on_progress()
+                self._progress.heartbeat()
             if now - progressed > limits.STALL_SECONDS:
                 logger.warning(
                     "the process working on %s has stalled for %.0f s; going on without it",
@@ -89,14 +98,13 @@ class ProcessLock:
         self.release()
         return "" if last == first else last.partition("\n")[2]
 
-    def pulse(self) -> None:
-        """Show those who wait that the work is moving."""
-        if time.monotonic() - self._last_pulse > limits.HEARTBEAT_SECONDS:
+    def _heartbeat(self) -> None:
+        if time.monotonic() - self._last_note_at > limits.HEARTBEAT_SECONDS:
             self.leave_note("")
 
     def leave_note(self, note: str) -> None:
         # Waiters compare contents, not times: clocks differ between machines.
-        self._last_pulse = time.monotonic()
+        self._last_note_at = time.monotonic()
         if self._lock:
             with suppress(OSError):
                 self._path("note").write_text(f"{unique_name()}\n{note}", encoding="utf-8")
