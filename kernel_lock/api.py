@@ -2,13 +2,16 @@
 
 import os
 
+from kernel_lock.cache.cache import Cache
 from kernel_lock.checks.doctor import examine
 from kernel_lock.environment.machine import probe, probe_here
 from kernel_lock.findings import Finding, problems
+from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime.report import warn_once
-from kernel_lock.sync.fill import sync_job
+from kernel_lock.settings import Settings
+from kernel_lock.sync.fill import cache_for_command, sync_job
 from kernel_lock.targets.selection import Selection, select_here
 
 
@@ -26,12 +29,14 @@ def sync(
     With `strict`, a kernel that has no build is an error. Raises `KernelLockError`.
     """
 
-    def choose() -> Selection:
+    def prepare() -> tuple[Cache, Selection]:
         machine = probe() if strict else probe_here()  # A verdict depends on the GPU too.
-        return select_here(read_lock(find_lock(_location(path))), machine.target)
+        selection = select_here(read_lock(find_lock(_location(path))), machine.target)
+        settings = Settings.from_environment()
+        bundle = os.fspath(source or "") or settings.bundle
+        return cache_for_command(HubClient.for_command(settings), bundle), selection
 
-    bundle = None if source is None else os.fspath(source)
-    for gap in sync_job(choose, source=bundle, distributed=distributed, strict=strict).missing:
+    for gap in sync_job(prepare, distributed=distributed, strict=strict).missing:
         warn_once(str(gap))
 
 

@@ -13,7 +13,7 @@ def kernel_state(cache: Cache, pin: Pin, selection: Selection) -> KernelState:
     """Of the selected builds, from names and sizes alone."""
     states = {cache.state(pin, build) for build in selection.builds_of(pin.spec)}
     if not states:
-        return "no-build" if pin.spec in selection.names else "not-needed"
+        return "no-build" if pin.spec in selection.needed else "not-needed"
     if "damaged" in states:
         return "damaged"
     if len(states) > 1:

@@ -12,8 +12,10 @@ from kernel_lock.checks.verify import verify_cache
 from kernel_lock.cli import output
 from kernel_lock.cli.progress import fetch_progress
 from kernel_lock.findings import Finding, problems
+from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
+from kernel_lock.settings import Settings
 from kernel_lock.sync.fill import cache_for_command
 from kernel_lock.targets.target import Target
 
@@ -30,7 +32,10 @@ def check(targets: Sequence[str], python: str | None, as_json: bool, lock: str |
 def verify(repair: bool, source: str | None, as_json: bool, lock: str | None) -> None:
     pins = read_lock(find_lock(lock))
     with fetch_progress() as progress:
-        findings = list(verify_cache(cache_for_command(source, progress), pins, repair=repair))
+        settings = Settings.from_environment()
+        client = HubClient.for_command(settings, progress)
+        cache = cache_for_command(client, source or settings.bundle)
+        findings = list(verify_cache(cache, pins, repair=repair))
     _report(findings, as_json)
 
 

@@ -3,18 +3,22 @@
 import os
 from collections.abc import Sequence
 
+from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.layout import cache_root
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.cli.progress import fetch_progress
-from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.model import stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
+from kernel_lock.settings import Settings
 from kernel_lock.sync.bundle import write_bundle
-from kernel_lock.sync.fill import sync_job
+from kernel_lock.sync.fill import bundle_targets, cache_for_command, fill_for_bundle, sync_job
 from kernel_lock.targets.selection import Selection
-from kernel_lock.text import byte_size, count, some
+from kernel_lock.targets.target import Target
+from kernel_lock.text import byte_size, count
+from kernel_lock.util.progress import Progress
 
 
 def sync(
@@ -28,13 +32,12 @@ def sync(
 ) -> None:
     with fetch_progress() as progress:
         selection = sync_job(
-            lambda: chosen_builds(
-                read_lock(find_lock(lock)), targets, all_variants, python, strict
+            lambda: (
+                _cache(source, progress),
+                chosen_builds(read_lock(find_lock(lock)), targets, all_variants, python, strict),
             ),
-            source=source,
             distributed=distributed,
             strict=strict,
-            progress=progress,
         )
     _warn_of_missing_builds(selection)
     if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.
@@ -52,21 +55,25 @@ def bundle(
 ) -> None:
     project = find_project(lock)
     declarations = project.pyproject().declarations
-    if declarations and not (targets or all_variants or python):
-        targets = [str(target) for target in declarations.targets]
-    selection = chosen_builds(read_lock(project.lock_path), targets, all_variants, python)
-    if not selection.builds:  # That would be found out only on the far side of an air gap.
-        raise KernelLockError(
-            f"the bundle would be empty: {some(selection.missing) or 'nothing is locked'}",
-            "check the target, and what `kernel-lock list` shows for it",
-        )
+    machines = bundle_targets(
+        [*map(Target.parse, targets)],
+        declarations.targets if declarations else (),
+        has_other_choice=all_variants or bool(python),
+    )
+    pins = read_lock(project.lock_path)
+    selection = chosen_builds(pins, [*map(str, machines)], all_variants, python)
     with fetch_progress() as progress:
-        sync_job(lambda: selection, source=source, strict=strict, progress=progress)
+        fill_for_bundle(_cache(source, progress), selection, strict=strict)
     with output.busy("Writing the bundle"):
         written = write_bundle(folder, selection)
     _warn_of_missing_builds(selection)
-    added = f"{count(len(written), 'file')} ({byte_size(sum(pack.size for pack in written))})"
+    added = f"{count(len(written), 'file')} ({byte_size(sum(file.size for file in written))})"
     output.say("Bundled", f"{_amount(selection)} in {folder}, adding {added}")
+
+
+def _cache(source: str | None, progress: Progress) -> Cache:
+    settings = Settings.from_environment()
+    return cache_for_command(HubClient.for_command(settings, progress), source or settings.bundle)
 
 
 def _warn_of_missing_builds(selection: Selection) -> None:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.state import kernel_state
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
@@ -84,7 +85,7 @@ def _row(pin: Pin, selection: Selection) -> Row:
         builds=list(pin.builds),
         selected=[build.name for build in selected],
         size=stored_size(selected),
-        cached=_cached(pin, selection),
+        cached=kernel_state(Cache(), pin, selection),
         signature=_signature(pin),
         required_by=[str(spec) for spec in pin.required_by],
         asked_by=_askers(pin, selection.lock),
@@ -95,15 +96,6 @@ def _row(pin: Pin, selection: Selection) -> Row:
 def _askers(pin: Pin, lock: Lock) -> list[str]:
     names = [PROJECT if each.name == DECLARED else each.name for each in lock.askers_of(pin.spec)]
     return list(dict.fromkeys(names)) or ([] if pin.required_by else [PROJECT])
-
-
-def _cached(pin: Pin, selection: Selection) -> str:
-    states = {Cache().state(pin, build) for build in selection.builds_of(pin.spec)}
-    if not states:
-        return "no-build" if pin.spec in selection.needed else "not-needed"
-    if "damaged" in states:
-        return "damaged"
-    return "partly" if len(states) > 1 else "yes" if "cached" in states else "no"
 
 
 def _signature(pin: Pin) -> str:

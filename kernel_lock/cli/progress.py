@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from kernel_lock.cache.install import Progress
 from kernel_lock.cli import output
 from kernel_lock.text import byte_size, count
+from kernel_lock.util.progress import Progress
 
 if TYPE_CHECKING:
     import rich.progress
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 class _Tally(Progress):
     def __init__(self) -> None:
+        super().__init__()
         self.files = self.size = 0
         self.bar: rich.progress.Progress | None = None
         self._mutex = threading.Lock()

@@ -10,7 +10,6 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import MergeConflictError, read_lock
@@ -23,6 +22,7 @@ from kernel_lock.project.edit import edit_declarations
 from kernel_lock.project.entries import Kernel
 from kernel_lock.project.transaction import ChangedMeanwhileError, Transaction, transaction
 from kernel_lock.resolve.draft import Draft, Outcome
+from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import select
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_text
@@ -40,6 +40,7 @@ def relock(
     dry_run: bool = False,
 ) -> Outcome:
     """`create` starts a project where there is none. `rebuild` takes a lock that a merge broke."""
+    api = Api(HubClient.for_command(Settings.from_environment()))
     libraries = Libraries(project.folder, python)
 
     def attempt(files: Transaction) -> Outcome:
@@ -47,7 +48,6 @@ def relock(
         declared = project.pyproject().declarations if create else project.declarations()
         previous, sides = _previous_lock(project, rebuild=rebuild and declared is not None)
         old = previous or Lock()
-        api = Api(HubClient(RetryBudget.for_command(), files.pulse))
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
         _keep_agreed_commits(draft, sides)
         new = draft.outcome.new = operation(draft)
@@ -59,9 +59,9 @@ def relock(
         return draft.outcome
 
     for _ in range(limits.ATTEMPTS - 1):
-        with suppress(ChangedMeanwhileError), transaction(project) as files:
+        with suppress(ChangedMeanwhileError), transaction(project, api.client.progress) as files:
             return attempt(files)
-    with transaction(project) as files:
+    with transaction(project, api.client.progress) as files:
         return attempt(files)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import read_lock
@@ -174,7 +175,9 @@ class Session:
 
     def _cache(self) -> Cache:
         settings = Settings.from_environment()
-        return Cache(allowed_source(settings, self._budget), size_only=settings.verify_size_only)
+        client = HubClient(self._budget, batch=settings.batch)
+        source = allowed_source(client, settings.bundle)
+        return Cache(source, size_only=settings.verify_size_only, progress=client.progress)
 
 
 def _refuse_unloadable(pin: Pin, build: Build, kernels_version: str) -> None:

@@ -42,14 +42,14 @@ class Samples(BlobSink):
     ],
 )
 def test_files_hash_to_what_the_listing_says(names, batch):
-    client = HubClient(RetryBudget.for_command())
+    client = HubClient(RetryBudget.for_command(), batch=batch)
     listed = dict(Api(client).files(REPO, COMMIT))
     assert (listed["config.json"].algorithm, listed["model.safetensors"].algorithm) == (
         "git-sha1",
         "sha256",
     )
     sink = Samples({name: listed[name] for name in names})
-    FileFetch(client, REPO, COMMIT, sink).run(batch=batch)
+    FileFetch(client, REPO, COMMIT, sink).run()
     assert sorted(sink.starts) == names
     assert json.loads(sink.starts["config.json"])["model_type"] == "gpt2"
 
@@ -60,7 +60,7 @@ def test_from_a_public_model_to_text_offline(box, hub):
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    config = Api(HubClient(RetryBudget.for_command())).document(
+    config = Api(HubClient.for_command(Settings())).document(
         Repo("model", name), "main", "config.json"
     )
     hub.publish(f"{name}@main", {"config.json": config}, "model")
