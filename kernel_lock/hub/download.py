@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import cache
 
+from kernel_lock import limits
 from kernel_lock.hub.client import Client, Response, refuse_html
 from kernel_lock.hub.errors import RefusedError, TransientError
 from kernel_lock.hub.sink import WrongBytesError

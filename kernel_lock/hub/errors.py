@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
-from huggingface_hub import utils
+from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from kernel_lock.errors import KernelLockError
 
@@ -39,7 +39,7 @@ _GONE = "run `kernel-lock update` to move the pin, or fetch from a bundle with `
 
 
 def transient_failure(status: int, headers: Mapping[str, str]) -> TransientError | None:
-    quota = utils.parse_ratelimit_headers(headers) if status == 429 else None
+    quota = parse_ratelimit_headers(headers) if status == 429 else None
     if quota and quota.remaining == 0:
         delay = quota.reset_in_seconds + 1
         return TransientError("the quota is spent (HTTP 429)", delay=delay, quota=True)

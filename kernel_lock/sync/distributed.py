@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import reduce
 from operator import or_
 
+from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.install import WRITE_REMEDY, CacheSink
 from kernel_lock.cache.layout import cache_root
