@@ -98,7 +98,7 @@ def test_a_job_loads_from_s3(node, hub, bundle):
         server.stop()
 
 
-def test_a_tampered_bundle_is_refused_by_file_name_and_can_be_mended(box, node, hub, bundle):
+def test_a_tampered_bundle_is_refused_by_file_name_and_can_be_repaired(box, node, hub, bundle):
     (pack,) = (path for path in bundle.glob("v1/*") if b"MARK = " in path.read_bytes())
     pack.write_bytes(pack.read_bytes().replace(b"'first'", b"'wrong'"))
     said = node.refused("sync", "--from", bundle)

@@ -64,7 +64,7 @@ def test_shared_warm_and_different_nodes(hub, nodes):
 
 
 @pytest.mark.full
-def test_warm_nodes_need_no_hub_and_mend_each_other(hub, nodes):
+def test_warm_nodes_need_no_hub_and_repair_each_other(hub, nodes):
     for node in nodes[:2]:
         node.cli("sync")
         node.variables["HF_HUB_OFFLINE"] = "1"

@@ -1,0 +1,99 @@
+import base64
+import hashlib
+import json
+
+import pytest
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.scan import Damage
+from kernel_lock.cache.state import kernel_state
+from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.model import Lock
+from kernel_lock.targets.selection import Selection, select_all
+from tests.unit.hub.fake import FakeSource, pin_of
+
+BUILDS = {
+    "one": {"__init__.py": b"one", "lib/op.so": b"shared", "metadata.json": b"{}"},
+    "two": {"__init__.py": b"two", "lib/op.so": b"shared", "metadata.json": b"{}"},
+}
+PIN = pin_of(BUILDS)
+ONE, TWO = PIN.builds.values()
+
+
+@pytest.fixture
+def source():
+    return FakeSource(BUILDS)
+
+
+@pytest.fixture
+def cache(source):
+    return Cache(source)
+
+
+@pytest.fixture
+def folder(cache, source):
+    cache.ensure(PIN, [ONE])
+    source.fetched.clear()
+    return cache.layout(PIN).build(ONE)
+
+
+def test_a_build_lies_where_huggingface_hub_looks(folder, cache_root):
+    assert folder == cache_root / "kernels--org--op" / "snapshots" / PIN.commit / "build" / "one"
+    blob = cache_root / "kernels--org--op" / "blobs" / hashlib.sha256(b"shared").hexdigest()
+    assert (folder / "lib" / "op.so").resolve() == blob.resolve()
+
+
+def test_what_another_build_brought_is_not_fetched_again(folder, cache, source):
+    cache.ensure(PIN, [ONE, TWO])
+    assert source.fetched == ["__init__.py"]
+
+
+def test_a_changed_file_alone_is_fetched_again(folder, cache, source):
+    (folder / "__init__.py").write_bytes(b"eno")
+    assert cache.damage(PIN, ONE) == [Damage("__init__.py", "changed")]
+    cache.ensure(PIN, [ONE])
+    assert source.fetched == ["__init__.py"] and (folder / "__init__.py").read_bytes() == b"one"
+
+
+def test_without_a_source_damage_is_refused_by_name(folder):
+    (folder / "__init__.py").write_bytes(b"eno")
+    with pytest.raises(KernelLockError, match=r"__init__.py \(changed\)"):
+        Cache().ensure(PIN, [ONE])
+
+
+def test_without_a_source_a_lost_link_is_made_again(folder):
+    (folder / "__init__.py").unlink()
+    Cache().ensure(PIN, [ONE])
+    assert (folder / "__init__.py").read_bytes() == b"one"
+
+
+def test_metadata_comes_alone_and_leaves_the_build_absent(cache, source):
+    assert cache.ensure_metadata(PIN, ONE).read_bytes() == b"{}"
+    assert source.fetched == ["metadata.json"] and cache.state(PIN, ONE) == "absent"
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "SHA512"])
+def test_the_digest_is_checked_as_well_as_the_lock(algorithm):
+    def ensure(signed):
+        hashed = base64.b64encode(hashlib.new(algorithm.lower(), signed).digest()).decode()
+        metadata = json.dumps({"digest": {"algorithm": algorithm, "files": {"a.py": hashed}}})
+        builds = {"one": {"a.py": b"a", "metadata.json": metadata.encode()}}
+        pin = pin_of(builds)
+        Cache(FakeSource(builds)).ensure(pin, [pin.builds["one"]])
+
+    ensure(b"a")
+    with pytest.raises(KernelLockError, match=r"a.py \(changed\)"):
+        ensure(b"other")
+
+
+def test_the_state_of_a_kernel(cache):
+    lock = Lock.of([PIN])
+    assert kernel_state(cache, PIN, Selection(lock)) == "not-needed"
+    assert kernel_state(cache, PIN, Selection(lock, {PIN.spec: set()})) == "no-build"
+    assert kernel_state(cache, PIN, select_all(lock)) == "no"
+    cache.ensure(PIN, [ONE])
+    assert kernel_state(cache, PIN, select_all(lock)) == "partly"
+    cache.ensure(PIN, [TWO])
+    assert kernel_state(cache, PIN, select_all(lock)) == "yes"
+    (cache.layout(PIN).build(TWO) / "__init__.py").unlink()
+    assert kernel_state(cache, PIN, select_all(lock)) == "damaged"

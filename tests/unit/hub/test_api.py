@@ -1,0 +1,55 @@
+import pytest
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.api import Api
+from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.blob import Blob
+from tests.unit.hub.fake import COMMIT, FakeClient, in_order, reply
+
+REPO = Repo("kernel", "org/op")
+
+
+def api(*replies):
+    return Api(FakeClient(in_order(*replies)))
+
+
+def file(path, **facts):
+    return {"type": "file", "path": path, "size": 3, "oid": "a" * 40, **facts}
+
+
+def test_a_listing_follows_its_pages_and_knows_large_files_by_content():
+    first = reply([file("a"), {"type": "directory", "path": "d"}], Link='<?page=2>; rel="next"')
+    second = reply([file("b", lfs={"oid": "b" * 64, "size": 9})])
+    assert dict(api(first, second).files(REPO, COMMIT)) == {
+        "a": Blob("git-sha1", "a" * 40, 3),
+        "b": Blob("sha256", "b" * 64, 9),
+    }
+
+
+def test_a_masked_hash_means_a_gated_repository():
+    with pytest.raises(KernelLockError, match="is gated"):
+        list(api(reply([file("b", lfs={"oid": "*" * 64, "size": 9})])).files(REPO, COMMIT))
+
+
+def test_refs_carry_the_name_that_a_rename_leads_to():
+    moved = reply(status=307, Location="/api/kernels/org/new/refs")
+    refs = api(moved, reply({"branches": [{"name": "v1", "targetCommit": COMMIT}]})).refs(REPO)
+    assert (refs.repo.id, refs.branches, refs.tags) == ("org/new", {"v1": COMMIT}, {})
+
+
+@pytest.mark.parametrize(
+    "body", [[], {"branches": 3}, {"branches": [{"name": "v1", "targetCommit": "x"}]}]
+)
+def test_refs_of_another_shape_are_refused(body):
+    with pytest.raises(KernelLockError, match="not what the Hub sends"):
+        api(reply(body)).refs(REPO)
+
+
+def test_a_personal_account_is_untrusted():
+    assert api(reply(status=404)).is_trusted("someone") is False
+    assert api(reply({"trustedKernelPublisher": True})).is_trusted("org") is True
+
+
+def test_a_file_that_the_commit_lacks_is_none():
+    absent = reply(status=404, X_Error_Code="EntryNotFound")
+    assert api(absent).document(REPO, COMMIT, "x") is None

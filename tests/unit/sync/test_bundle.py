@@ -1,0 +1,63 @@
+import shutil
+
+import pytest
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.client import HubClient
+from kernel_lock.lock.model import Lock
+from kernel_lock.settings import Settings
+from kernel_lock.sync.bundle import bundle_files, write_bundle
+from kernel_lock.sync.fill import bundle_targets, cache_for_command, fill_for_bundle
+from kernel_lock.targets.selection import Selection
+from tests.unit.hub.fake import FakeSource, pin_of
+
+SHARED = {"a.h": b"a", "b.h": b"bb", "large.so": bytes((1 << 20) + 1)}
+BUILDS = {"one": {"__init__.py": b"one", **SHARED}, "two": {"__init__.py": b"second", **SHARED}}
+PIN = pin_of(BUILDS)
+SELECTION = Selection(Lock.of([PIN]), {PIN.spec: {"one"}})
+
+
+@pytest.fixture
+def bundle(tmp_path, cache_root):
+    fill_for_bundle(Cache(FakeSource(BUILDS)), SELECTION, strict=True)
+    write_bundle(str(tmp_path / "bundle"), SELECTION)
+    shutil.rmtree(cache_root)
+    return tmp_path / "bundle"
+
+
+def cache_over(bundle):
+    return cache_for_command(HubClient.for_command(Settings()), str(bundle))
+
+
+def test_small_files_of_the_same_builds_go_together_and_a_large_one_alone():
+    assert [(sorted(file.builds), file.size) for file in bundle_files(PIN)] == [
+        (["one", "two"], 3),
+        (["one", "two"], (1 << 20) + 1),
+        (["one"], 3),
+        (["two"], 6),
+    ]
+
+
+def test_a_bundle_fills_a_cache(bundle):
+    cache = cache_over(bundle)
+    cache.ensure_all(SELECTION)
+    folder = cache.layout(PIN).build(PIN.builds["one"])
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == BUILDS["one"]
+    assert write_bundle(str(bundle), SELECTION) == []
+
+
+def test_a_build_that_was_not_bundled_is_named(bundle):
+    with pytest.raises(KernelLockError, match="lacks the build two of org/op@v1"):
+        cache_over(bundle).ensure(PIN, [PIN.builds["two"]])
+
+
+def test_an_empty_bundle_is_refused():
+    with pytest.raises(KernelLockError, match="would be empty: nothing is locked"):
+        fill_for_bundle(Cache(), Selection(Lock()), strict=False)
+
+
+def test_declared_targets_count_only_where_no_option_chooses():
+    assert bundle_targets([], ["declared"], has_other_choice=False) == ["declared"]
+    assert bundle_targets([], ["declared"], has_other_choice=True) == []
+    assert bundle_targets(["named"], ["declared"], has_other_choice=False) == ["named"]
