@@ -36,7 +36,7 @@ _OS_REMEDIES = {
 
 @contextmanager
 def file_errors(action: str, remedy: str = "check the path and its permissions") -> Iterator[None]:
-    """ProcessLock an `OSError` into "cannot <action>: <reason>"."""
+    """Turn an `OSError` into "cannot <action>: <reason>"."""
     try:
         yield
     except OSError as error:

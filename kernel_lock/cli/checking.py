@@ -16,8 +16,8 @@ from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
 from kernel_lock.settings import Settings
-from kernel_lock.sync.fill import cache_for_command
 from kernel_lock.targets.target import Target
+from kernel_lock.transfer.fill import cache_for_command
 
 _FOUND_A_PROBLEM = 1
 _COLOURS = {"problem": "red", "note": "yellow", "ok": "green"}

@@ -13,11 +13,11 @@ from kernel_lock.lock.model import stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, find_project
 from kernel_lock.settings import Settings
-from kernel_lock.sync.bundle import write_bundle
-from kernel_lock.sync.fill import bundle_targets, cache_for_command, fill_for_bundle, sync_job
 from kernel_lock.targets.selection import Selection
 from kernel_lock.targets.target import Target
 from kernel_lock.text import byte_size, count
+from kernel_lock.transfer.bundle import write_bundle
+from kernel_lock.transfer.fill import bundle_targets, cache_for_command, fill_for_bundle, sync_job
 from kernel_lock.util.progress import Progress
 
 

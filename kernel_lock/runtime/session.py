@@ -17,9 +17,9 @@ from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.report import refusals, warn_once
 from kernel_lock.settings import Settings
-from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.loadable import why_unloadable
 from kernel_lock.text import command, some
+from kernel_lock.transfer.sources import allowed_source
 
 # Stands for a declined or absent request. It has no builds, so upstream says so in its own way.
 EMPTY_COMMIT = "0" * 40

@@ -7,9 +7,9 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.model import Lock
 from kernel_lock.settings import Settings
-from kernel_lock.sync.bundle import bundle_files, write_bundle
-from kernel_lock.sync.fill import bundle_targets, cache_for_command, fill_for_bundle
 from kernel_lock.targets.selection import Selection
+from kernel_lock.transfer.bundle import bundle_files, write_bundle
+from kernel_lock.transfer.fill import bundle_targets, cache_for_command, fill_for_bundle
 from tests.unit.hub.fake import FakeSource, pin_of
 
 SHARED = {"a.h": b"a", "b.h": b"bb", "large.so": bytes((1 << 20) + 1)}

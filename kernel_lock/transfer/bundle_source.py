@@ -15,8 +15,8 @@ from kernel_lock.hub.errors import NotFoundError
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Pin
-from kernel_lock.sync.bundle import FORMAT_FOLDER, BundleFile, bundle_files
 from kernel_lock.text import without_secrets
+from kernel_lock.transfer.bundle import FORMAT_FOLDER, BundleFile, bundle_files
 from kernel_lock.util.fs import CHUNK_BYTES, read_chunks
 from kernel_lock.util.parallel import parallel_each
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import HubClient
-from kernel_lock.sync.distributed import sync_across_ranks
-from kernel_lock.sync.sources import allowed_source
 from kernel_lock.targets.selection import Selection
 from kernel_lock.targets.target import Target
 from kernel_lock.text import some
+from kernel_lock.transfer.distributed import sync_across_ranks
+from kernel_lock.transfer.sources import allowed_source
 
 
 def cache_for_command(client: HubClient, bundle: str | None) -> Cache:

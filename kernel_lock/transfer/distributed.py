@@ -20,9 +20,9 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
-from kernel_lock.sync.ranks import Ranks, joined
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import some
+from kernel_lock.transfer.ranks import Ranks, joined
 from kernel_lock.util.fs import read_chunks, split_stream, unique_name
 from kernel_lock.util.progress import Progress
 

@@ -22,7 +22,7 @@ class HubSource:
 def allowed_source(client: HubClient, bundle: str | None) -> Source | None:
     """A bundle if one is named, and then nothing else. Otherwise the Hub, unless offline."""
     if bundle:
-        from kernel_lock.sync.bundle_source import BundleSource
+        from kernel_lock.transfer.bundle_source import BundleSource
 
         return BundleSource(bundle, Client(client.budget, client.progress))
     return None if is_offline() else HubSource(client)

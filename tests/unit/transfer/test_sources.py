@@ -3,7 +3,7 @@ from huggingface_hub import constants
 
 from kernel_lock.hub.client import HubClient
 from kernel_lock.settings import Settings
-from kernel_lock.sync.sources import allowed_source
+from kernel_lock.transfer.sources import allowed_source
 
 
 @pytest.mark.parametrize(
