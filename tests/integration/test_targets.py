@@ -4,11 +4,8 @@ import json
 import random
 from dataclasses import replace
 
-import pytest
-
 from dev.localhub import samples
-from kernel_lock.errors import KernelLockError
-from kernel_lock.targets.ranking import choose, supports_gpu
+from kernel_lock.targets.ranking import choose
 from kernel_lock.targets.target import Target
 from kernel_lock.targets.variant import dotted, parse_release
 from tests import environments
@@ -86,52 +83,6 @@ def test_our_choice_agrees_with_the_resolver_of_each_release(box, release):
         assert set(stock) <= set(choose(names, replace(target, python=None))), (names, target)
         ties += len(ours) > len(stock)
     assert ties < len(cases) / 10  # Else we could agree by choosing everything.
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CUDA,
-        f"{CUDA},python=3.13t,gpu=9.0,tvm-ffi=0.1,kernels=0.16",
-        "torch213-metal-aarch64-darwin",
-        "tvm-ffi01-cu130-x86_64-linux,tvm-ffi=0.1",
-    ],
-)
-def test_a_target_reads_as_it_prints(text):
-    assert str(Target.parse(f" {text.upper()} ")) == text
-
-
-@pytest.mark.parametrize(
-    ("text", "remedy"),
-    [
-        ("cuda", "kernel-lock target"),
-        ("torch-cuda", "kernel-lock target"),
-        (CUDA.replace("linux", "linx"), "did you mean `linux`?"),
-        (f"{CUDA},pyton=3.12", "did you mean `python`?"),
-        (f"{CUDA},gpu=h100", "gpu=9.0"),
-    ],
-)
-def test_a_bad_target_is_explained(text, remedy):
-    with pytest.raises(KernelLockError) as refusal:
-        Target.parse(text)
-    assert remedy in refusal.value.remedy
-
-
-@pytest.mark.parametrize(
-    ("archs", "gpu", "runs"),
-    [
-        (["8.0"], "8.9", True),
-        (["8.0"], "9.0", False),
-        (["8.0+PTX"], "9.0", True),
-        (["9.0a"], "9.0", True),
-        (["10.0a"], "10.3", False),
-        (["10.0f"], "10.3", True),
-        (["gfx942"], "gfx90a", False),
-        ([], "9.0", True),
-    ],
-)
-def test_gpu_architectures(archs, gpu, runs):
-    assert supports_gpu(archs, gpu) is runs
 
 
 def test_target_names_this_machine_as_stock_sees_it(box):

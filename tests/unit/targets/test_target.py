@@ -1,0 +1,34 @@
+import pytest
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.targets.target import Target
+from tests.support import CUDA
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CUDA,
+        f"{CUDA},python=3.13t,gpu=9.0,tvm-ffi=0.1,kernels=0.16",
+        "torch213-metal-aarch64-darwin",
+        "tvm-ffi01-cu130-x86_64-linux,tvm-ffi=0.1",
+    ],
+)
+def test_a_target_reads_as_it_prints(text):
+    assert str(Target.parse(f" {text.upper()} ")) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("cuda", "kernel-lock target"),
+        ("torch-cuda", "kernel-lock target"),
+        (CUDA.replace("linux", "linx"), "did you mean `linux`?"),
+        (f"{CUDA},pyton=3.12", "did you mean `python`?"),
+        (f"{CUDA},gpu=h100", "gpu=9.0"),
+    ],
+)
+def test_a_bad_target_is_explained(text, remedy):
+    with pytest.raises(KernelLockError) as refusal:
+        Target.parse(text)
+    assert remedy in refusal.value.remedy
