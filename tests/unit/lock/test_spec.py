@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.spec import Spec
 from tests.unit.lock.strategies import repos, specs
+from tests.unit.make import refusal
 
 
 @given(specs, st.sampled_from(["", " ", "\t", "\u00a0"]))
@@ -34,3 +35,31 @@ def test_any_text_is_a_spec_or_a_clear_refusal(text):
 )
 def test_a_pasted_url_is_a_spec(url):
     assert str(Spec.parse(url)) == "org/name@v2"
+
+
+@pytest.mark.parametrize(
+    ("revision", "version", "ref"),
+    [
+        (None, 2, "v2"),
+        (None, 0, "v0"),
+        ("v2", None, "v2"),
+        (None, None, "main"),
+        ("Feature/X", None, "Feature/X"),
+        ("ABCDEF0", None, "abcdef0"),
+        (None, "<0.2, >= 0.1", ">=0.1,<0.2"),
+    ],
+)
+def test_the_spec_that_answers_a_request(revision, version, ref):
+    assert str(Spec.of_request("org/relu", revision, version)) == f"org/relu@{ref}"
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"),
+    [
+        ("relu@v1", "name the publisher too, as in `kernels-community/relu`"),
+        ("org/relu==2", "did you mean `org/relu@v2`?"),
+        ("org/a--b@v1", "write it as `org/name@ref`, such as `kernels-community/activation@v1`"),
+    ],
+)
+def test_what_is_no_spec_is_explained(text, remedy):
+    assert refusal(Spec.parse, text) == (f"`{text}` is not a kernel spec", remedy)

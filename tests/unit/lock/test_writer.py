@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from kernel_lock.lock.reader import parse_lock
 from kernel_lock.lock.writer import render_lock
+from tests.environments import ROOT
 from tests.unit.lock.strategies import locks
 
 
@@ -24,3 +25,8 @@ def test_the_text_does_not_depend_on_order(lock, chance):
 
     other = replace(lock, pins=shuffled({s: shuffled_pin(pin) for s, pin in lock.pins.items()}))
     assert render_lock(other) == render_lock(lock)
+
+
+def test_the_example_is_written_again_byte_for_byte():
+    text = (ROOT / "kernels.lock.example").read_text()
+    assert render_lock(parse_lock(text, "lock")) == text
