@@ -32,3 +32,11 @@ def test_a_bad_target_is_explained(text, remedy):
     with pytest.raises(KernelLockError) as refusal:
         Target.parse(text)
     assert remedy in refusal.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("spelling", "gpu"), [("sm_90", "9.0"), ("sm100", "10.0"), ("gfx942", "gfx942")]
+)
+def test_a_gpu_may_be_spelt_as_its_compiler_does(spelling, gpu):
+    assert Target.parse(f"{CUDA}, gpu = {spelling}") == Target.parse(f"{CUDA},gpu={gpu}")
+    assert Target.parse(f"{CUDA},gpu={spelling}").gpu == gpu
