@@ -141,3 +141,19 @@ def test_a_notebook_is_reported_by_its_own_lines(tmp_path):
         text.splitlines()[int(each.location.rpartition(":")[2]) - 1] for each in problems(tmp_path)
     ]
     assert [json.loads(line.rstrip(",")) for line in lines] == [code[0], code[2]]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_a_file_is_read_as_editors_and_shells_save_it(tmp_path, encoding):
+    path = tmp_path / "requirements.txt"
+    path.write_text("# café\nkernels==0.12.3", encoding=encoding)
+    assert [(each.code, each.location) for each in problems(path)] == [("old-kernels", f"{path}:2")]
+
+
+@pytest.mark.parametrize("folder", [".git", "node_modules", "site-packages"])
+def test_other_peoples_code_is_audited_only_when_named(tmp_path, folder):
+    package = tmp_path / folder / "theirs"
+    package.mkdir(parents=True)
+    (package / "a.py").write_text(f'{IMPORT}get_kernel("me/op")')
+    assert problems(tmp_path) == []
+    assert [each.code for each in problems(package)] == ["unversioned-call"]
