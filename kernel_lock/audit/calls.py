@@ -9,6 +9,7 @@ from kernel_lock.audit.documents import Document
 from kernel_lock.audit.references import KnownKernels
 from kernel_lock.findings import Finding
 from kernel_lock.lock.spec import is_repo
+from kernel_lock.targets import releases
 
 _LOADS = ("get_kernel", "has_kernel", "install_kernel", "LayerRepository", "FuncRepository")
 _DOWNLOADS = ("snapshot_download", "hf_hub_download")
@@ -62,7 +63,8 @@ def _unversioned(document: Document, call: Call) -> Iterator[Finding]:
         yield document.finding(
             call.node.lineno,
             "unversioned-call",
-            f"`{call.function}` names no version or revision, which kernels 0.15 and later refuse",
+            f"`{call.function}` names no version or revision, "
+            f"which kernels {releases.NEEDS_A_REF} refuse",
             f"pass `version=N`; `kernel-lock add {name}` locks the newest N and shows it",
         )
 

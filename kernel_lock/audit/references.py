@@ -7,10 +7,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from kernel_lock.audit.documents import Document
 from kernel_lock.findings import Finding
-from kernel_lock.targets.variant import parse_release
+from kernel_lock.targets import releases
+from kernel_lock.targets.variant import dotted
 from kernel_lock.text import without_secrets
 
-UPGRADE = "require `kernels>=0.14`; or keep this release and run it under `kernel-lock run`"
+UPGRADE = (
+    f"require `kernels>={dotted(releases.READS_KERNEL_REPOS.since)}`; "
+    "or keep this release and run it under `kernel-lock run`"
+)
 
 _KERNEL_PUBLISHERS = ("kernels-community", "kernels-staging", "kernels-test")
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]*?[\w-])(?=\.git\b|\.?(?![\w.-]))"
@@ -35,7 +39,6 @@ _OTHER_PIN = re.compile(
     rf"""(?:{_NAME}(?:=|\s*=\s*(?:\{{\s*version\s*=\s*)?["'])|name = "kernels"\nversion = ")"""
     rf"(?:(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)|[\^~]?(?P<minor>0\.\d+)[\d.*]*)"
 )
-_FIRST_KERNEL_TYPE_MINOR = 14
 
 
 class KnownKernels:
@@ -116,4 +119,4 @@ def _admits_only_old_releases(text: str) -> bool:
 
 
 def is_old_release(version: str) -> bool:
-    return (parse_release(version) or (1, 0)) < (0, _FIRST_KERNEL_TYPE_MINOR)
+    return releases.release_of(version) in releases.READS_MODEL_REPOS

@@ -12,6 +12,7 @@ from kernel_lock.lock.kernels_json import parse_upstream_lock
 from kernel_lock.lock.reader import is_upstream_format, parse_lock
 from kernel_lock.project.declarations import parse_pyproject
 from kernel_lock.project.discovery import PYPROJECT
+from kernel_lock.targets import releases
 from kernel_lock.targets.variant import parse_variant
 from kernel_lock.text import command
 
@@ -92,6 +93,7 @@ def _upstream_declarations(document: Document, kernels: KnownKernels) -> Iterato
                     document.text.find(repo, max(document.text.find("tool.kernels"), 0))
                 ),
                 "legacy-lock",
-                f"{repo} is declared by a range, which only kernels 0.13 and older resolve",
+                f"{repo} is declared by a range, "
+                f"which only kernels {releases.RESOLVES_RANGES} resolve",
                 f'write a version number, as in `"{repo}" = 1`',
             )

@@ -7,6 +7,7 @@ from huggingface_hub import constants
 
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
+from kernel_lock.targets import releases
 
 
 def cache_root() -> Path:
@@ -14,10 +15,8 @@ def cache_root() -> Path:
     if legacy := os.environ.get("HF_KERNELS_CACHE"):
         from importlib.metadata import distributions
 
-        if any(
-            found.version.startswith(("0.12.", "0.13."))
-            for found in [*distributions(name="kernels")][:1]
-        ):
+        installed = next((found.version for found in distributions(name="kernels")), None)
+        if releases.release_of(installed) in releases.HEEDS_HF_KERNELS_CACHE:
             root = legacy
     return Path(os.path.abspath(os.path.expanduser(root)))
 

@@ -17,7 +17,7 @@ from kernel_lock.lock.reader import read_lock
 from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.discovery import Project, find_lock, find_project
 from kernel_lock.runtime.activation import active_location
-from kernel_lock.targets.ranking import RELEASES
+from kernel_lock.targets import releases
 from kernel_lock.targets.variant import dotted
 
 
@@ -44,7 +44,7 @@ def examine(
 
 
 def _packages(machine: Machine) -> Iterator[Finding]:
-    oldest = dotted(RELEASES[0])
+    oldest = dotted(releases.OLDEST)
     accepted = machine.kernels_accepted
     wanted = ",".join(sorted(map(str, accepted), reverse=True)) if accepted else f">={oldest}"
     remedy = f"run `{machine.pip_install(f'kernels{wanted}')}`"
@@ -57,7 +57,7 @@ def _packages(machine: Machine) -> Iterator[Finding]:
             f"and ignores the installed {machine.kernels}",
             remedy=remedy,
         )
-    elif (machine.target.kernels or RELEASES[0]) < RELEASES[0]:
+    elif releases.release_of(machine.kernels) < releases.OLDEST:
         message = f"kernels {machine.kernels} is older than {oldest}, which kernel-lock needs"
         yield Finding(code="kernels-version", message=message, remedy=remedy)
     else:

@@ -13,13 +13,15 @@ from kernel_lock.lock.kernels_json import (
     third_generation_entry,
 )
 from kernel_lock.lock.model import Lock
+from kernel_lock.targets import releases
 from kernel_lock.targets.variant import Release, dotted
 from kernel_lock.util.fs import read_text, replacing
 
 
 def export_lock(lock: Lock, release: Release) -> str:
     """The generation that this release of `kernels` reads."""
-    entry = third_generation_entry if release >= (0, 17) else second_generation_entry
+    is_third = release in releases.THIRD_GENERATION_LOCK
+    entry = third_generation_entry if is_third else second_generation_entry
     # Upstream takes a repository's first entry, which should be one that somebody declared.
     pins = sorted(lock.pins.values(), key=lambda pin: bool(pin.required_by))
     return json.dumps([entry(pin) for pin in pins], indent=2) + "\n"
@@ -40,7 +42,7 @@ def write_export(path: Path, text: str) -> None:
 
 
 def export_warnings(lock: Lock, release: Release) -> Iterator[str]:
-    readable = "kernel" if release >= (0, 14) else "model"
+    readable = "kernel" if release in releases.READS_KERNEL_REPOS else "model"
     for spec, pin in lock.pins.items():
         if pin.repo_type != readable:
             yield (

@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from kernel_lock.environment.interpreter import run_script
+from kernel_lock.targets.releases import ROCM_VERSION_IS_HIPS, release_of
 from kernel_lock.targets.target import Target
 from kernel_lock.targets.variant import Release, parse_release
 
@@ -43,13 +44,14 @@ def _machine(facts: dict[str, Any]) -> Machine:
     def release(key: str) -> Release | None:
         return parse_release(facts.get(key) or "")
 
+    goes_by_hip = facts.get("hip") and release_of(facts["kernels"]) in ROCM_VERSION_IS_HIPS
     return Machine(
         python=facts["executable"],
         target=Target(
             torch=release("torch"),
             cxx11=facts.get("cxx11"),
             backend=facts["backend"],
-            backend_version=release("backend_version"),
+            backend_version=release("hip" if goes_by_hip else "backend_version"),
             cpu=facts["cpu"],
             os=facts["os"],
             python=release("python"),

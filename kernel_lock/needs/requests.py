@@ -6,7 +6,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import Need
 from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.calls import Call
-from kernel_lock.targets.variant import parse_release
+from kernel_lock.targets import releases
 
 
 class NotInstalledError(KernelLockError):
@@ -31,7 +31,7 @@ class KernelRequests:
     def add_request(
         self, place: str, need: Need, repo: str, revision: str | None, version: int | str | None
     ) -> None:
-        needs_ref = (parse_release(self.kernels_version or "") or (0, 15)) >= (0, 15)
+        needs_ref = releases.release_of(self.kernels_version) in releases.NEEDS_A_REF
         if revision is None and version is None and needs_ref:
             self.unknown[place] = f"{repo} has no version there, which this `kernels` refuses"
             return

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
+from kernel_lock.targets import releases
 from kernel_lock.text import count, some
 
 
@@ -52,7 +53,7 @@ class Change:
         if bare and (old is None or old.commit != new.commit):
             yield (
                 f"{new.spec} has builds without metadata, "
-                f"which only kernels 0.12 and 0.13 load: {some(bare)}"
+                f"which only kernels {releases.METADATA_IS_OPTIONAL} load: {some(bare)}"
             )
 
 

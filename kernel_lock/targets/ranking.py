@@ -8,10 +8,10 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from kernel_lock.targets import releases
 from kernel_lock.targets.target import Target
 from kernel_lock.targets.variant import Release, Variant, dotted, parse_release, parse_variant
 
-RELEASES = [(0, minor) for minor in range(12, 20)]
 _PYTHONS = [(3, minor) for minor in range(10, 16)]
 _METAL_MACOS = (26, 0)
 
@@ -19,13 +19,13 @@ _METAL_MACOS = (26, 0)
 def choose(names: Collection[str], target: Target) -> list[str]:
     """Every build among `names` that the target might load."""
     variants = [variant for name in names if (variant := parse_variant(name))]
-    releases = [_rules_of(target)] if target.kernels else RELEASES
+    rules = [_rules_of(target)] if target.kernels else releases.SUPPORTED
     python_matters = target.python is None and any(variant.python for variant in variants)
     machines = [replace(target, python=each) for each in _PYTHONS] if python_matters else [target]
     chosen = {
-        name for release in releases for each in machines for name in _best(variants, each, release)
+        name for release in rules for each in machines for name in _best(variants, each, release)
     }
-    if target.kernels and target.kernels > RELEASES[-1]:
+    if target.kernels and target.kernels > releases.NEWEST:
         # A release newer than these rules may know names that we don't.
         chosen.update(name for name in names if parse_variant(name) is None)
     return sorted(chosen)
@@ -61,11 +61,11 @@ def _runs_on(capability: Release, version: str, suffix: str, ptx: str | None) ->
 
 
 def _rules_of(target: Target) -> Release:
-    return max(RELEASES[0], min(target.kernels or RELEASES[-1], RELEASES[-1]))
+    return max(releases.OLDEST, min(target.kernels or releases.NEWEST, releases.NEWEST))
 
 
 def _best(variants: list[Variant], target: Target, release: Release) -> list[str]:
-    if release == (0, 12):
+    if release in releases.EXACT_NAMES_ONLY:
         exact = [
             target.compact_name,
             f"torch-{_noarch_backend(target, release)}",
@@ -76,22 +76,24 @@ def _best(variants: list[Variant], target: Target, release: Release) -> list[str
     ranks = {
         variant.name: _rank(variant, release)
         for variant in variants
-        if release >= _introduced(variant) and not any(_mismatches(variant, target, release))
+        if _is_known(variant, release) and not any(_mismatches(variant, target, release))
     }
     # Upstream breaks ties by the order of a set, which differs from process to process.
     return [name for name, rank in ranks.items() if rank == min(ranks.values())]
 
 
-def _introduced(variant: Variant) -> Release:
+def _is_known(variant: Variant, release: Release) -> bool:
     if variant.python or variant.framework in ("sdk", "mlx"):
-        return (0, 19)
+        return release in releases.DOTTED_NAMES
     if variant.backend == "tpu":
-        return (0, 17)
-    return (0, 15) if variant.framework == "torch-stable-abi" else (0, 13)
+        return release in releases.TPU
+    return variant.framework != "torch-stable-abi" or release in releases.STABLE_ABI
 
 
 def _noarch_backend(target: Target, release: Release) -> str:
-    return "npu" if target.backend == "cann" and release < (0, 19) else target.backend
+    return (
+        "npu" if target.backend == "cann" and release in releases.CALLS_CANN_NPU else target.backend
+    )
 
 
 def _mismatches(variant: Variant, target: Target, release: Release) -> Iterator[str]:
@@ -111,11 +113,17 @@ def _mismatches(variant: Variant, target: Target, release: Release) -> Iterator[
         yield (
             f"{variant.backend} {dotted(version)}" if version else f"the {variant.backend} backend"
         )
-    if variant.backend == "metal" and release >= (0, 17) and _is_old(target.macos, _METAL_MACOS):
+    if (
+        variant.backend == "metal"
+        and release in releases.CHECKS_MACOS
+        and _is_old(target.macos, _METAL_MACOS)
+    ):
         yield f"macOS {dotted(_METAL_MACOS)}"
     if variant.python and _is_old(target.python, variant.python):
         yield f"Python {dotted(variant.python)}"
-    minds_the_gil = release >= (0, 19) or (release >= (0, 15) and _is_old(target.python, (3, 15)))
+    minds_the_gil = release in releases.DOTTED_NAMES or (
+        release in releases.CHECKS_FREE_THREADING and _is_old(target.python, (3, 15))
+    )
     if target.free_threaded and not variant.free_threaded and minds_the_gil:
         yield "a Python with the GIL"
 
@@ -140,9 +148,11 @@ def _backend_fits(variant: Variant, target: Target, release: Release) -> bool:
     built, present = variant.backend_version, target.backend_version
     if variant.backend != target.backend or built is None or present is None:
         return variant.backend == target.backend
-    if variant.backend == "rocm" and release in ((0, 17), (0, 18)) and built == (7, 14):
-        return False  # These two read `rocm714` as 71.4.
-    if variant.backend == "cuda" or (variant.backend == "rocm" and release >= (0, 17)):
+    if variant.backend == "rocm" and release in releases.MISREADS_ROCM714 and built == (7, 14):
+        return False
+    if variant.backend == "cuda" or (
+        variant.backend == "rocm" and release in releases.TAKES_OLDER_ROCM
+    ):
         return built[0] == present[0] and built <= present
     return built == present
 
@@ -153,13 +163,14 @@ def _rank(variant: Variant, release: Release) -> tuple[int, ...]:
         if variant.framework == "sdk":
             return (5, variant.backend is None)
         is_universal = variant.backend == "universal"
-        # These releases rank them level with tvm-ffi.
-        return (2, 0, 0, False, is_universal) if (0, 15) <= release < (0, 19) else (4, is_universal)
+        if release in releases.RANKS_NOARCH_WITH_TVM_FFI:
+            return (2, 0, 0, False, is_universal)
+        return (4, is_universal)
     framework = ("torch-stable-abi", "torch", "tvm-ffi", "sdk").index(variant.framework)
     stable = variant.version if variant.framework == "torch-stable-abi" else None
-    has_abi_tag = variant.cxx11 is not None and release >= (0, 15)
+    has_abi_tag = variant.cxx11 is not None and release in releases.PREFERS_NO_ABI_TAG
     backend = -(variant.backend_version or (0, 0))[1] if variant.backend else 1
     python = variant.python or (3, 9)
     newest_first = [-number for number in stable or (0, 0)]
-    by_python = (variant.free_threaded, -python[1]) if release >= (0, 19) else ()
+    by_python = (variant.free_threaded, -python[1]) if release in releases.DOTTED_NAMES else ()
     return (framework, *newest_first, has_abi_tag, backend, *by_python)

@@ -30,25 +30,26 @@ def report(ask_gpu: bool) -> dict[str, Any]:
     if facts["transformers"]:
         facts["transformers_requires"] = importlib.metadata.requires("transformers")
     facts["python_depends"] = _missing_python_depends()
-    return {**facts, **_torch_facts(facts["kernels"], ask_gpu)} if _importable("torch") else facts
+    return {**facts, **_torch_facts(ask_gpu)} if _importable("torch") else facts
 
 
-def _torch_facts(kernels: str | None, ask_gpu: bool) -> dict[str, Any]:
+def _torch_facts(ask_gpu: bool) -> dict[str, Any]:
     version = _plain_torch_version()
     if version:
-        backend, backend_version = _built_for(version, kernels)
+        backend, backend_version = _built_for(version)
         cxx11: bool | None = True
     else:
         import torch
 
         version = torch.version
-        backend, backend_version = _plugged_in(torch) or _built_for(version, kernels)
+        backend, backend_version = _plugged_in(torch) or _built_for(version)
         cxx11 = torch.compiled_with_cxx11_abi() if sys.platform == "linux" else None
     return {
         "torch": str(version.__version__),
         "cxx11": cxx11,
         "backend": backend,
         "backend_version": backend_version,
+        "hip": version.hip,
         "gpu": _gpu(backend) if ask_gpu and backend in ("cuda", "rocm") else None,
     }
 
@@ -70,12 +71,11 @@ def _plain_torch_version() -> Any:
         return None
 
 
-def _built_for(version: Any, kernels: str | None) -> tuple[str, str | None]:
+def _built_for(version: Any) -> tuple[str, str | None]:
     if version.cuda:
         return "cuda", version.cuda
     if version.hip:
-        goes_by_hip = (kernels or "").startswith(("0.12.", "0.13.", "0.14.", "0.15.", "0.16."))
-        return "rocm", (None if goes_by_hip else getattr(version, "rocm", None)) or version.hip
+        return "rocm", getattr(version, "rocm", None) or version.hip
     if xpu := getattr(version, "xpu", None):
         return "xpu", f"{xpu[:4]}.{xpu[5]}"
     return "cpu", None

@@ -1,0 +1,60 @@
+"""What differs between the releases of `kernels`, by name. A new release starts here."""
+
+from dataclasses import dataclass
+
+from kernel_lock.targets.variant import Release, dotted, parse_release
+
+SUPPORTED = [(0, minor) for minor in range(12, 20)]
+OLDEST, NEWEST = SUPPORTED[0], SUPPORTED[-1]
+
+
+@dataclass(frozen=True)
+class Releases:
+    """From `since` on, or up to and with `until`. Ask with `release in ...`."""
+
+    since: Release = (0, 0)
+    until: Release | None = None
+
+    def __contains__(self, release: Release) -> bool:
+        return self.since <= release <= (self.until or release)
+
+    def __str__(self) -> str:
+        return (
+            f"{dotted(self.until)} and older" if self.until else f"{dotted(self.since)} and later"
+        )
+
+
+def release_of(version: str | None) -> Release:
+    """A `kernels` that is not installed is taken to be the newest."""
+    return parse_release(version or "") or NEWEST
+
+
+# The Hub and the cache.
+READS_MODEL_REPOS = Releases(until=(0, 13))
+READS_KERNEL_REPOS = Releases(since=(0, 14))
+RESOLVES_RANGES = Releases(until=(0, 13))
+NEEDS_A_REF = Releases(since=(0, 15))
+HEEDS_HF_KERNELS_CACHE = Releases(until=(0, 13))
+THIRD_GENERATION_LOCK = Releases(since=(0, 17))
+
+# What a build may hold.
+METADATA_IS_OPTIONAL = Releases(until=(0, 13))
+CHECKS_MINVER = Releases(since=(0, 16))
+DEPENDENCIES = Releases(since=(0, 17))
+ZIP_BUILDS = Releases(since=(0, 19))
+
+# The names of builds.
+EXACT_NAMES_ONLY = Releases(until=(0, 12))
+STABLE_ABI = Releases(since=(0, 15))
+TPU = Releases(since=(0, 17))
+DOTTED_NAMES = Releases(since=(0, 19))  # With them come `sdk`, MLX and a Python ABI.
+CALLS_CANN_NPU = Releases(until=(0, 18))
+MISREADS_ROCM714 = Releases(since=(0, 17), until=(0, 18))  # As 71.4.
+
+# Which build fits a machine, and which of those is preferred.
+ROCM_VERSION_IS_HIPS = Releases(until=(0, 16))
+TAKES_OLDER_ROCM = Releases(since=(0, 17))
+CHECKS_MACOS = Releases(since=(0, 17))
+CHECKS_FREE_THREADING = Releases(since=(0, 15))
+PREFERS_NO_ABI_TAG = Releases(since=(0, 15))
+RANKS_NOARCH_WITH_TVM_FFI = Releases(since=(0, 15), until=(0, 18))
