@@ -25,6 +25,7 @@ RANGE_BYTES = 6 << 20
 RANGES_AT_ONCE = 4
 
 # Threads and buffers.
+SPECS_AT_ONCE = 8
 REPOS_AT_ONCE = 4
 SMALL_FILES_AT_ONCE = 20  # as many connections as the Hub's session keeps alive
 LARGE_FILES_AT_ONCE = 4
@@ -42,6 +43,7 @@ HOOK_QUOTA_WINDOWS = 1  # a job's watchdog is running
 COMMAND_QUOTA_WINDOWS = 12
 
 # Waiting for other processes.
+SCRIPT_SECONDS = 300  # for another Python to say what it has installed
 HEARTBEAT_SECONDS = 0.5
 SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch

@@ -1,7 +1,6 @@
 """The text that an audit reads: whole files, and the code cells of notebooks."""
 
 import ast
-import codecs
 import json
 import re
 import warnings
@@ -63,13 +62,10 @@ class Document:
 def read_documents(path: Path) -> list[Document]:
     with path.open("rb") as file:
         start = file.read(_SNIFF_BYTES)
-        is_utf16 = start.startswith(
-            (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-        )  # As PowerShell saves.
-        if (b"\0" in start and not is_utf16) or path.stat().st_size > limits.LOCK_BYTES:
-            return []
-        content = start + file.read()
-    text = re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_utf16 else "utf-8-sig", "replace"))
+    encoding = json.detect_encoding(start)  # PowerShell saves UTF-16.
+    if "\0" in start.decode(encoding, "replace") or path.stat().st_size > limits.LOCK_BYTES:
+        return []
+    text = path.read_text(encoding, "replace")
     if not _WORTH_READING.search(text):
         return []
     if path.suffix.lower() == ".ipynb":

@@ -15,12 +15,15 @@ from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.state import kernel_state
 from kernel_lock.cli import output
 from kernel_lock.cli.machines import chosen_builds
+from kernel_lock.hub.api import Api
+from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
 from kernel_lock.review.outdated import UpdateStatus, outdated_pins
+from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import Selection, select_all
 from kernel_lock.targets.target import NoTorchError
 from kernel_lock.text import byte_size, plain, some
@@ -124,7 +127,12 @@ def _cells(row: Row) -> dict[str, str]:
 
 def _show_outdated(lock: Lock, as_json: bool) -> None:
     with output.busy("Asking the Hub"):
-        news = [(lock.pins[spec], each) for spec, each in outdated_pins(lock).items()]
+        news = [
+            (lock.pins[spec], each)
+            for spec, each in outdated_pins(
+                lock, Api(HubClient.for_command(Settings.from_environment()))
+            ).items()
+        ]
     if as_json:
         kernels = [{"spec": str(pin.spec), "commit": pin.commit, **asdict(n)} for pin, n in news]
         output.print_json({"kernels": kernels})

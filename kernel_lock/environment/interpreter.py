@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 
-_TIMEOUT_SECONDS = 300
 _MARK = "kernel-lock report: "
 _RUNNER = f"""
 import sys
@@ -27,7 +27,8 @@ _HOOK_TEST = "import sys; sys.exit(0 if 'kernel_lock.runtime.activation' in sys.
 class ScriptError(KernelLockError):
     def __init__(self, purpose: str, reason: str) -> None:
         super().__init__(
-            f"cannot {purpose}: {reason}", "mend that environment, or name another with `--python`"
+            f"cannot {purpose}: {reason}",
+            "repair that environment, or name another with `--python`",
         )
         self.reason = reason
 
@@ -68,10 +69,11 @@ def _run(
                 capture_output=True,
                 text=True,
                 errors="replace",
-                timeout=_TIMEOUT_SECONDS,
+                timeout=limits.SCRIPT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise ScriptError(f"run {command[0]}", f"no answer in {_TIMEOUT_SECONDS} s") from None
+            reason = f"no answer in {limits.SCRIPT_SECONDS} s"
+            raise ScriptError(f"run {command[0]}", reason) from None
 
 
 def _last_error(stderr: str) -> str:

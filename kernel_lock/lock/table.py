@@ -1,6 +1,5 @@
 """Typed access to parsed TOML and JSON, with errors that point at the key."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -43,10 +42,10 @@ class Document:
     def parse_toml(self) -> "Table":
         try:
             return Table(self, "", tomli.loads(self.text))
-        except (tomli.TOMLDecodeError, RecursionError) as error:
-            found = re.fullmatch(r"(.*) \(at (?:line (\d+), column \d+|end of \w+)\)", str(error))
-            reason = found[1] if found else str(error)
-            line = int(found[2]) if found and found[2] else self.text.count("\n") + 1
+        except tomli.TOMLDecodeError as error:
+            reason, line = error.msg, error.lineno
+        except RecursionError as error:
+            reason, line = str(error), self.text.count("\n") + 1
         if conflict := self.conflict_line():
             self.fail(
                 "a merge conflict", line=conflict, remedy="resolve it, then run `kernel-lock lock`"

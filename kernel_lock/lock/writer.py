@@ -1,8 +1,8 @@
 """From the model to the text of a lock. Equal locks give equal text, on any machine."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
+
+import tomli_w
 
 from kernel_lock.lock.asker import Asker, Need
 from kernel_lock.lock.checksum import checksum
@@ -67,8 +67,7 @@ def _pin_lines(pin: Pin) -> Iterator[str]:
     )
     yield "\n[kernel.variants]"
     for name, facts in variants.items():
-        key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-        yield f"{key} = {_inline_table(facts)}"
+        yield f"{_key(name)} = {_inline_table(facts)}"
     for names, paths in groups:
         yield "\n[[kernel.files]]"
         yield from _long_list("variants", names)
@@ -103,6 +102,11 @@ def _pairs(values: Mapping[str, object]) -> list[str]:
     return [f"{key} = {_value(value)}" for key, value in values.items() if value not in (None, [])]
 
 
+def _key(name: str) -> str:
+    return tomli_w.dumps({name: 0}).removesuffix(" = 0\n")
+
+
 def _value(value: object) -> str:
-    # For strings, integers, booleans and lists of them, JSON is TOML, but for one character.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    if isinstance(value, list):  # tomli-w would give each item a line.
+        return f"[{', '.join(map(_value, value))}]"
+    return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.errors import BadTokenError
@@ -18,7 +19,7 @@ from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.entries import Model, Package
 from kernel_lock.resolve.locate import Locator, NoSuchRefError
-from kernel_lock.resolve.resolver import SPECS_AT_ONCE, Resolver
+from kernel_lock.resolve.resolver import Resolver
 from kernel_lock.text import some
 from kernel_lock.util.parallel import parallel_map
 
@@ -108,7 +109,7 @@ class Draft:
         absent = (optional & self.old.absent) - self.moving
         skipped = (new & self.old.skipped) - self._retried - {*self.declarations.roots}
         doubtful = sorted((optional | new.difference(self.declarations.roots)) - absent - skipped)
-        errors = parallel_map(self._obstacle, doubtful, workers=SPECS_AT_ONCE)
+        errors = parallel_map(self._obstacle, doubtful, workers=limits.SPECS_AT_ONCE)
         for spec, error in zip(doubtful, errors, strict=True):
             if error is None:
                 continue

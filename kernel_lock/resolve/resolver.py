@@ -21,8 +21,6 @@ from kernel_lock.resolve.signatures import SignatureCheck
 from kernel_lock.text import command
 from kernel_lock.util.parallel import once_per_argument, parallel_map
 
-SPECS_AT_ONCE = 8
-
 
 class Resolver:
     """A `previous` pin stays, unless it is `moving`, in `commits`, or newly overridden."""
@@ -64,7 +62,7 @@ class Resolver:
                     f"{limits.DEPENDENCY_DEPTH} levels or {limits.KERNELS_PER_LOCK:,} kernels",
                     "tell their publisher, or decline one of them with an override",
                 )
-            for pin in parallel_map(self._pin, level, workers=SPECS_AT_ONCE):
+            for pin in parallel_map(self._pin, level, workers=limits.SPECS_AT_ONCE):
                 pins[pin.spec] = pin
                 for dependency in pin.depends:
                     needed_by[dependency].add(pin.spec)

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 
+from kernel_lock import limits
 from kernel_lock.hub.api import Api
-from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.errors import NotFoundError
-from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.resolve.locate import Locator
-from kernel_lock.resolve.resolver import SPECS_AT_ONCE
 from kernel_lock.util.parallel import parallel_map
 
 
@@ -20,10 +18,10 @@ class UpdateStatus:
     newer_major: int | None = None
 
 
-def outdated_pins(lock: Lock) -> dict[Spec, UpdateStatus]:
-    locator = Locator(Api(HubClient(RetryBudget.for_command())))
+def outdated_pins(lock: Lock, api: Api) -> dict[Spec, UpdateStatus]:
+    locator = Locator(api)
 
-    def news_of(pin: Pin) -> UpdateStatus:
+    def status_of(pin: Pin) -> UpdateStatus:
         # A pin that an override holds is compared with the ref that it is held back from.
         spec = pin.override if pin.override and pin.is_fork else pin.spec
         try:
@@ -36,5 +34,5 @@ def outdated_pins(lock: Lock) -> dict[Spec, UpdateStatus]:
         return UpdateStatus(head.id, newest if (newest or 0) > (spec.major or 0) else None)
 
     pins = list(lock.pins.values())
-    all_news = zip(pins, parallel_map(news_of, pins, workers=SPECS_AT_ONCE), strict=True)
-    return {pin.spec: news for pin, news in all_news if news != UpdateStatus(pin.commit)}
+    statuses = zip(pins, parallel_map(status_of, pins, workers=limits.SPECS_AT_ONCE), strict=True)
+    return {pin.spec: status for pin, status in statuses if status != UpdateStatus(pin.commit)}
