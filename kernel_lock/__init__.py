@@ -6,7 +6,6 @@ this module can run at interpreter start.
 
 import os
 
-__version__ = "0.1.0"
 __all__ = ["Finding", "KernelLockError", "LoadedKernel", "activate", "diagnose", "loaded", "sync"]
 
 TYPE_CHECKING = False  # Importing `typing` would slow every interpreter start.
@@ -16,11 +15,13 @@ if TYPE_CHECKING:
     from kernel_lock.findings import Finding
     from kernel_lock.runtime.activation import activate
     from kernel_lock.runtime.loads import LoadedKernel, loaded
+    from kernel_lock.version import __version__ as __version__
 else:
     _HOMES = {
         "Finding": "findings",
         "KernelLockError": "errors",
         "LoadedKernel": "runtime.loads",
+        "__version__": "version",
         "activate": "runtime.activation",
         "diagnose": "api",
         "loaded": "runtime.loads",

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import huggingface_hub
 from huggingface_hub import constants
 
-from kernel_lock import __version__, limits
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.errors import (
     RefusedError,
@@ -25,6 +25,7 @@ from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.settings import Settings
 from kernel_lock.text import without_secrets
 from kernel_lock.util.progress import Progress
+from kernel_lock.version import __version__
 
 Result = TypeVar("Result")
 Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.

@@ -11,7 +11,44 @@ if TYPE_CHECKING:
     from pathlib import Path
     from types import ModuleType
 
-_location: str | None = None
+    from kernel_lock.runtime.session import Session
+
+
+class _Hook:
+    """Owns this process's session. The patches ask for it on each call, as it can be replaced."""
+
+    def __init__(self) -> None:
+        self.location: str | None = None
+        self._sessions: dict[str | None, Session] = {}
+
+    def switch_on(self, location: str) -> None:
+        is_first = self.location is None
+        self.location = location
+        if is_first:
+            diffusers = "diffusers.models.attention_dispatch"
+            when_imported({"kernels": self._patch_kernels, diffusers: self._patch_diffusers})
+
+    def session(self) -> Session:
+        if self.location not in self._sessions:
+            from kernel_lock.runtime.session import Session
+
+            self._sessions.setdefault(self.location, Session(self.location))
+        return self._sessions[self.location]
+
+    def _patch_kernels(self, module: ModuleType) -> None:
+        # Many projects have a package of their own with this name.
+        if hasattr(module, "get_kernel"):
+            from kernel_lock.runtime.upstream.patch import patch_kernels
+
+            patch_kernels(module, self.session)
+
+    def _patch_diffusers(self, module: ModuleType) -> None:
+        from kernel_lock.runtime.upstream.diffusers import patch_diffusers
+
+        patch_diffusers(module, self.session)
+
+
+_hook = _Hook()
 
 
 def activate(path: str | os.PathLike[str] | None = None) -> Path:
@@ -31,11 +68,11 @@ def activate(path: str | os.PathLike[str] | None = None) -> Path:
 
 def switch_on(location: str) -> None:
     """Never raises: Python would swallow that at start-up, and run the job unlocked."""
-    global _location
-    is_first = _location is None
-    _location = export(location)
-    if is_first:
-        when_imported({"kernels": _patch_kernels, _DIFFUSERS_ATTENTION: _patch_diffusers})
+    _hook.switch_on(export(location))
+
+
+def is_on() -> bool:
+    return _hook.location is not None
 
 
 def export(location: str) -> str:
@@ -47,29 +84,8 @@ def export(location: str) -> str:
     return os.environ["KERNEL_LOCK"]
 
 
-def active_location() -> str | None:
-    return _location
-
-
 def _absolute(path: str) -> str:
     try:
         return os.path.abspath(os.path.expanduser(path))
     except OSError:  # The working directory is gone. The first request will say so.
         return path
-
-
-_DIFFUSERS_ATTENTION = "diffusers.models.attention_dispatch"
-
-
-def _patch_kernels(module: ModuleType) -> None:
-    # Many projects have a package of their own with this name.
-    if hasattr(module, "get_kernel"):
-        from kernel_lock.runtime.upstream.patch import patch_kernels
-
-        patch_kernels(module)
-
-
-def _patch_diffusers(module: ModuleType) -> None:
-    from kernel_lock.runtime.upstream.callers import patch_diffusers
-
-    patch_diffusers(module)

@@ -1,6 +1,7 @@
 """The answers that the lock gives in one process."""
 
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from kernel_lock import limits
@@ -12,7 +13,6 @@ from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.discovery import find_lock
-from kernel_lock.runtime.activation import active_location
 from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.report import refusals, warn_once
@@ -23,15 +23,6 @@ from kernel_lock.transfer.sources import allowed_source
 
 # Stands for a declined or absent request. It has no builds, so upstream says so in its own way.
 EMPTY_COMMIT = "0" * 40
-
-
-def session() -> "Session":
-    return _session_at(active_location())
-
-
-@cache
-def _session_at(location: str | None) -> "Session":
-    return Session(location)
 
 
 class Session:
@@ -178,6 +169,9 @@ class Session:
         client = HubClient(self._budget, batch=settings.batch)
         source = allowed_source(client, settings.bundle)
         return Cache(source, size_only=settings.verify_size_only, progress=client.progress)
+
+
+CurrentSession = Callable[[], Session]
 
 
 def _refuse_unloadable(pin: Pin, build: Build, kernels_version: str) -> None:

@@ -15,9 +15,9 @@ from huggingface_hub.errors import RevisionNotFoundError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import Pin
 from kernel_lock.runtime.report import refusals, warn_once
-from kernel_lock.runtime.session import EMPTY_COMMIT, session
+from kernel_lock.runtime.session import EMPTY_COMMIT, CurrentSession, Session
+from kernel_lock.runtime.upstream.locked_api import AlwaysOnline, LockedApi, as_stock, unrecognised
 from kernel_lock.runtime.upstream.patcher import Arguments, Original, Patcher, UnknownInternalsError
-from kernel_lock.runtime.upstream.standins import AlwaysOnline, LockedApi, as_stock, unrecognised
 
 _HARMLESS_HUB_FUNCTIONS = ("repo_folder_name", "strict")
 _ENTRY_POINTS = (
@@ -31,21 +31,20 @@ _ENTRY_POINTS = (
 )
 
 
-def patch_kernels(package: ModuleType) -> None:
+def patch_kernels(package: ModuleType, session: CurrentSession) -> None:
     if vars(package).setdefault("_kernel_lock_patched", mark := object()) is not mark:
         return
     patcher, version = Patcher(package), str(getattr(package, "__version__", "0"))
     if patcher.find("_loaded_kernels"):
         warn_once("kernels were loaded before `activate()`, and the lock does not cover those")
     try:
-        _replace_the_hub(patcher, version)
-        _replace_resolution(patcher)
-        _replace_trust(patcher)
-        _replace_cache_only_paths(patcher)
-        _replace_validators(patcher)
+        _replace_the_hub(patcher, session, version)
+        _replace_resolution(patcher, session)
+        _replace_trust(patcher, session)
+        _replace_cache_only_paths(patcher, session)
+        _replace_validators(patcher, session)
         _watch_settings(patcher)
-        if not patcher.wrap("_import_from_path", _import_and_note, {"variant_path"}):
-            raise UnknownInternalsError("no `_import_from_path`")
+        _watch_imports(patcher, session)
     except UnknownInternalsError as error:
         _close_every_entry(patcher, version, str(error))
 
@@ -61,14 +60,14 @@ def _close_every_entry(patcher: Patcher, version: str, detail: str) -> None:
             patcher.replace(original, refuse)
 
 
-def _replace_the_hub(patcher: Patcher, version: str) -> None:
+def _replace_the_hub(patcher: Patcher, session: CurrentSession, version: str) -> None:
     if patcher.find("HfApi") is not huggingface_hub.HfApi:
         raise UnknownInternalsError("no `HfApi`")
-    patcher.replace(huggingface_hub.HfApi, partial(LockedApi.or_stock, version))
+    patcher.replace(huggingface_hub.HfApi, partial(LockedApi.or_stock, session, version))
     patcher.replace(constants, AlwaysOnline())
     for name in ("snapshot_download", "file_exists"):
         if function := patcher.find(name):
-            patcher.replace(function, getattr(LockedApi(version), name))
+            patcher.replace(function, getattr(LockedApi(session, version), name))
     for name, value in patcher.globals():
         if _leads_to_the_hub(value) and name not in _HARMLESS_HUB_FUNCTIONS:
             raise UnknownInternalsError(f"it uses `{name}` of huggingface_hub")
@@ -82,7 +81,7 @@ def _leads_to_the_hub(value: object) -> bool:
     )
 
 
-def _replace_resolution(patcher: Patcher) -> None:
+def _replace_resolution(patcher: Patcher, session: CurrentSession) -> None:
     """Requests become commits here, and only here is the whole spec known."""
     has_local_kernels = patcher.find("_get_local_kernel_overrides") is not None
     oid = patcher.find("Oid")
@@ -99,7 +98,11 @@ def _replace_resolution(patcher: Patcher) -> None:
         ):
             return EMPTY_COMMIT
         pin = session().answer(repo, revision, version)
-        return _commit_of(pin, version) if pin else str(_ask_the_hub(repo, original, call))
+        return (
+            _commit_of(session(), pin, version)
+            if pin
+            else str(_ask_the_hub(session(), repo, original, call))
+        )
 
     def resolve(original: Original, call: Arguments) -> object:  # From 0.17.
         kernel = call.get("kernel")
@@ -108,9 +111,9 @@ def _replace_resolution(patcher: Patcher) -> None:
         )
         revision, version = getattr(wanted, "revision", None), getattr(wanted, "version", None)
         if pin := session().answer(repo, revision, version):
-            commit = _commit_of(pin, version)
+            commit = _commit_of(session(), pin, version)
             return oid.from_str(commit) if oid else commit
-        return _ask_the_hub(repo, original, call)
+        return _ask_the_hub(session(), repo, original, call)
 
     found = [
         patcher.wrap("select_revision_or_version", select, {"repo_id", "revision", "version"}),
@@ -120,9 +123,9 @@ def _replace_resolution(patcher: Patcher) -> None:
         raise UnknownInternalsError("no version resolution")
 
 
-def _commit_of(pin: Pin, version: int | str | None) -> str:
+def _commit_of(session: Session, pin: Pin, version: int | str | None) -> str:
     """A ref that the Hub did not have fails as it does in stock, so that fallbacks run."""
-    if not session().is_absent(pin):
+    if not session.is_absent(pin):
         return pin.commit
     message = f"{pin.spec} was not found on the Hub when the lock was written"
     if version is not None:
@@ -131,9 +134,9 @@ def _commit_of(pin: Pin, version: int | str | None) -> str:
     raise RevisionNotFoundError(message, response=no_response)
 
 
-def _ask_the_hub(repo: str, original: Original, call: Arguments) -> object:
+def _ask_the_hub(session: Session, repo: str, original: Original, call: Arguments) -> object:
     commit = _call_as_stock(original, call)
-    session().let_through(repo, str(commit))
+    session.let_through(repo, str(commit))
     return commit
 
 
@@ -144,7 +147,7 @@ def _call_as_stock(original: Original, call: Arguments) -> Any:
         return original(**call)
 
 
-def _replace_trust(patcher: Patcher) -> None:
+def _replace_trust(patcher: Patcher, session: CurrentSession) -> None:
     # Wrapped because upstream turns whatever goes wrong in its check into a `ValueError`.
     def check(original: Original, call: Arguments) -> None:
         trusted = session().trusts(call["repo_id"])
@@ -156,7 +159,7 @@ def _replace_trust(patcher: Patcher) -> None:
     patcher.wrap("_check_trust_remote_code", check, {"repo_id"})
 
 
-def _replace_cache_only_paths(patcher: Patcher) -> None:
+def _replace_cache_only_paths(patcher: Patcher, session: CurrentSession) -> None:
     """These choose among the folders on disk. Send them to their twins, which ask for a list."""
 
     def divert(name: str, twin_name: str) -> None:
@@ -174,7 +177,7 @@ def _replace_cache_only_paths(patcher: Patcher) -> None:
     divert("resolve_hub_cache_kernel", "resolve_hub_kernel")  # From 0.17.
 
 
-def _replace_validators(patcher: Patcher) -> None:
+def _replace_validators(patcher: Patcher, session: CurrentSession) -> None:
     """For a locked load they would hash again, write receipts and reach the network."""
 
     def unless_verified(original: Original) -> Callable[..., None]:
@@ -213,7 +216,11 @@ def _local_kernels() -> dict[str, str]:
     return {repo: path for repo, _, path in entries if path}
 
 
-def _import_and_note(original: Original, call: Arguments) -> Any:
-    module = original(**call)
-    session().note_import(Path(call["variant_path"]))
-    return module
+def _watch_imports(patcher: Patcher, session: CurrentSession) -> None:
+    def import_and_note(original: Original, call: Arguments) -> Any:
+        module = original(**call)
+        session().note_import(Path(call["variant_path"]))
+        return module
+
+    if not patcher.wrap("_import_from_path", import_and_note, {"variant_path"}):
+        raise UnknownInternalsError("no `_import_from_path`")

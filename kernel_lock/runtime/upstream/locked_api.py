@@ -19,7 +19,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import METADATA
 from kernel_lock.runtime.report import refusals
-from kernel_lock.runtime.session import session
+from kernel_lock.runtime.session import CurrentSession
 
 _standing_aside = ContextVar("standing_aside", default=False)
 
@@ -53,16 +53,17 @@ class AlwaysOnline:
 class LockedApi:
     """For `HfApi`."""
 
-    def __init__(self, kernels_version: str, **options: Any) -> None:
+    def __init__(self, session: CurrentSession, kernels_version: str, **options: Any) -> None:
+        self._session = session
         self._version = kernels_version
         self._options = options
 
     @classmethod
-    def or_stock(cls, kernels_version: str, **options: Any) -> Any:
+    def or_stock(cls, session: CurrentSession, kernels_version: str, **options: Any) -> Any:
         return (
             huggingface_hub.HfApi(**options)
             if _standing_aside.get()
-            else cls(kernels_version, **options)
+            else cls(session, kernels_version, **options)
         )
 
     @cached_property
@@ -85,12 +86,12 @@ class LockedApi:
         """Only upstream's hint at another version asks this. No load depends on it."""
         branches = [
             SimpleNamespace(name=pin.spec.ref, ref=pin.spec.ref, target_commit=pin.commit)
-            for pin in session().pins_of(repo_id)
+            for pin in self._session().pins_of(repo_id)
         ]
         return SimpleNamespace(branches=branches, tags=[])
 
     def list_repo_tree(self, repo_id: str, path_in_repo: str | None = None, **options: Any) -> Any:
-        if pin := session().answer(repo_id, options.get("revision")):
+        if pin := self._session().answer(repo_id, options.get("revision")):
             if path_in_repo != "build" or options.get("recursive"):
                 self._refuse(f"it lists `{path_in_repo}`")
             names = list(pin.builds)
@@ -107,14 +108,14 @@ class LockedApi:
         return [folder.name for folder in Path(snapshot).glob("build/*")]
 
     def file_exists(self, repo_id: str, filename: str, **options: Any) -> Any:
-        pin = session().answer(repo_id, options.get("revision"))
+        pin = self._session().answer(repo_id, options.get("revision"))
         if pin is None:
             return self._hub.file_exists(repo_id, filename, **options)
         found = re.fullmatch(r"build/([^/]+)/(.+)", filename)
         return bool(found and found[1] in pin.builds and found[2] in pin.builds[found[1]].files)
 
     def hf_hub_download(self, repo_id: str, filename: str, **options: Any) -> Any:
-        pin = session().answer(repo_id, options.get("revision"))
+        pin = self._session().answer(repo_id, options.get("revision"))
         if pin is None:
             return self._hub.hf_hub_download(repo_id, filename, **options)
         if filename == "kernel-status.toml":
@@ -122,19 +123,19 @@ class LockedApi:
         found = re.fullmatch(rf"build/([^/]+)/{METADATA}", filename)
         if not found or found[1] not in pin.builds:
             self._refuse(f"it downloads `{filename}`")
-        return str(session().metadata(pin, pin.builds[found[1]], self._version))
+        return str(self._session().metadata(pin, pin.builds[found[1]], self._version))
 
     def snapshot_download(self, repo_id: str, **options: Any) -> Any:
-        pin = session().answer(repo_id, options.get("revision"))
+        pin = self._session().answer(repo_id, options.get("revision"))
         if pin is None:
             options.pop("user_agent", None)  # 0.12 means the function, not the method.
             return self._hub.snapshot_download(repo_id, **options)
         patterns = options.get("allow_patterns") or ["everything"]
         if patterns == "build/*":
-            return str(session().install_all(pin))
+            return str(self._session().install_all(pin))
         names = [
             found[1] for each in patterns if (found := re.fullmatch(r"build/([^/*]+)/\*", each))
         ]
         if len(names) != len(patterns):
             self._refuse(f"it downloads {patterns}")
-        return str(session().install(pin, names, self._version))
+        return str(self._session().install(pin, names, self._version))

@@ -1,12 +1,12 @@
-"""Libraries that ask the Hub about kernels themselves, outside `kernels`."""
+"""diffusers asks the Hub about a kernel's publisher itself, outside `kernels`."""
 
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from kernel_lock.runtime.session import session
+from kernel_lock.runtime.session import CurrentSession
 
 
-def patch_diffusers(attention_dispatch: ModuleType) -> None:
+def patch_diffusers(attention_dispatch: ModuleType, session: CurrentSession) -> None:
     original = getattr(attention_dispatch, "get_organization_overview", None)
     if original is None:
         return
