@@ -1,4 +1,4 @@
-"""The functions of the public API that span several rooms."""
+"""The functions of the public API that span several folders."""
 
 import os
 
@@ -36,8 +36,8 @@ def sync(
         bundle = os.fspath(source or "") or settings.bundle
         return cache_for_command(HubClient.for_command(settings), bundle), selection
 
-    for gap in sync_job(prepare, distributed=distributed, strict=strict).missing:
-        warn_once(str(gap))
+    for each in sync_job(prepare, distributed=distributed, strict=strict).missing:
+        warn_once(str(each))
 
 
 def diagnose(path: str | os.PathLike[str] | None = None, *, load: bool = False) -> list[Finding]:

@@ -33,7 +33,7 @@ def plain_download(url: str, path: str) -> Callable[[], object]:
 
 
 def command(*arguments: str) -> Callable[[], object]:
-    from kernel_lock.cli.commands import kernel_lock
+    from kernel_lock.cli.group import kernel_lock
 
     return lambda: kernel_lock(arguments, standalone_mode=False) and sys.exit(1)
 

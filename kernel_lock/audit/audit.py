@@ -12,7 +12,7 @@ from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.text import count
 
 _SKIPPED_FOLDERS = {".git", ".hg", "__pycache__", "node_modules"}
-# Other people's packages are not the user's to mend. Naming one's folder audits it all the same.
+# Other people's packages are not the user's to change. Naming one's folder audits it all the same.
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 _CACHED_REPO = re.compile(r"(?:models|kernels|datasets|spaces)--.+")
 

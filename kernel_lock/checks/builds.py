@@ -22,7 +22,7 @@ def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool)
     except NoTorchError as error:
         remedy = "install torch, or name the job's interpreter with `--python`"
         return [Finding(code="torch-missing", message=error.cause, remedy=remedy)]
-    findings = [missing_build_finding(gap) for gap in selection.missing]
+    findings = [missing_build_finding(each) for each in selection.missing]
     findings += assumptions(lock, [machine.target])
     ready = []
     for pin, builds in selection:
@@ -33,7 +33,7 @@ def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool)
             for build in builds
             for finding in (*_in_the_cache(pin, build), *_requirements(pin, build, machine))
         ]
-        if not found and not any(gap.spec == pin.spec for gap in selection.missing):
+        if not found and not any(each.spec == pin.spec for each in selection.missing):
             ready.append(pin)
         findings += [*found, *_remarks(pin)]
     # A kernel can't be imported before what it depends on is in order.

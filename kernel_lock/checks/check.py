@@ -16,12 +16,12 @@ from kernel_lock.text import command, count, some
 
 def check_project(project: Project, targets: list[Target], python: str | None) -> list[Finding]:
     """`targets` stand in for the declared ones. With them, a lock is enough."""
-    declarations = project.pyproject().declarations if targets else project.declarations()
+    declarations = project.pyproject.declarations if targets else project.declarations()
     if declarations and not project.lock_path.exists():
         message = f"there is no lock at {project.lock_path}"
         return [Finding(code="no-lock", message=message, remedy="run `kernel-lock lock`")]
     lock = read_lock(project.lock_path)
-    targets = targets or list(declarations.targets if declarations else ())
+    targets = targets or list(project.targets)
     findings = check_declarations(declarations, lock) if declarations else []
     lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
     findings += map(missing_build_finding, select(lock, targets).missing)
@@ -40,14 +40,14 @@ def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
     return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
 
 
-def missing_build_finding(gap: MissingBuild | NotLocked) -> Finding:
-    spec = gap.spec
-    if isinstance(gap, NotLocked):
+def missing_build_finding(missing: MissingBuild | NotLocked) -> Finding:
+    spec = missing.spec
+    if isinstance(missing, NotLocked):
         remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"
-        return Finding(code="not-locked", message=str(gap), remedy=remedy)
+        return Finding(code="not-locked", message=str(missing), remedy=remedy)
     return Finding(
-        code="wrong-gpu" if gap.wrong_gpu else "no-build",
-        message=str(gap),
+        code="wrong-gpu" if missing.wrong_gpu else "no-build",
+        message=str(missing),
         remedy=f"run `{command('update', spec)}` in case a build was added; "
         f'or decline it with the override "{spec}" = false',
     )

@@ -28,7 +28,7 @@ def examine(
     findings = [*_packages(machine), *examine_variables()]
     try:
         project = find_project(location)
-        lock, declarations = read_lock(project.lock_path), project.pyproject().declarations
+        lock, declarations = read_lock(project.lock_path), project.pyproject.declarations
     except KernelLockError as error:
         return [*findings, *_hook(machine, python, None), finding_of(error, "no-lock")]
     findings += _hook(machine, python, project)

@@ -36,7 +36,7 @@ def _verify_build(
             yield finding_of(error, "not-repaired")
         else:
             yield Finding(
-                code="repaired", severity="ok", message=f"{subject}: mended {some(damage)}"
+                code="repaired", severity="ok", message=f"{subject}: repaired {some(damage)}"
             )
             return
     for path, kind in damage:

@@ -1,4 +1,4 @@
-"""The command line: arguments, tables, progress and exit codes, with no logic of its own."""
+"""The command line: a module for each command, holding its arguments and its printing alone."""
 
 import sys
 
@@ -7,7 +7,7 @@ _INTERRUPTED = 130
 
 def main() -> None:
     try:
-        from kernel_lock.cli.commands import kernel_lock
+        from kernel_lock.cli.group import kernel_lock
 
         kernel_lock(prog_name="kernel-lock")
     except KeyboardInterrupt:

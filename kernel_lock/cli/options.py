@@ -1,60 +1,23 @@
-"""What several commands share: options, completion, and how a failure ends the process."""
+"""The options that several commands share."""
 
 import os
-import signal
-from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import click
 
-from kernel_lock.errors import KernelLockError, file_errors
-
-COULD_NOT = 2
-
-
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # In the order of a day's work, not of the alphabet.
-
-    def invoke(self, ctx: click.Context) -> Any:
-        from kernel_lock.cli import output
-
-        output.show_log_messages()
-        try:
-            with file_errors("go on"):
-                try:
-                    return super().invoke(ctx)
-                except BrokenPipeError:
-                    ctx.exit(128 + signal.SIGPIPE)
-        except KernelLockError as error:
-            output.error(error)
-            ctx.exit(COULD_NOT)
-        except KeyboardInterrupt:
-            output.say("Interrupted")
-            ctx.exit(128 + signal.SIGINT)
+from kernel_lock.cli import output
+from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.project.discovery import find_lock, location_for_command
 
 
 def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
-    """The project around us comes before KERNEL_LOCK, which is meant for jobs."""
-    inherited = os.environ.get("KERNEL_LOCK")
-    if named or not inherited or ctx.params.get("paths"):  # An audit of paths uses no lock.
-        return named
-    from kernel_lock.cli import output
-    from kernel_lock.project.discovery import NoProjectError, find_lock
-
-    try:
-        here = find_lock(None)
-        with suppress(KernelLockError):
-            if find_lock(inherited).resolve() == here.resolve():
-                return None
-    except NoProjectError:
-        return inherited
-    except KernelLockError:
-        return None  # The command will meet this too, and report it in its own way.
-    if not ctx.resilient_parsing:
-        output.warn(f"using {here}, not KERNEL_LOCK={inherited}; `--lock` chooses")
-    return None
+    # An audit of paths uses no lock.
+    inherited = None if ctx.params.get("paths") else os.environ.get("KERNEL_LOCK")
+    location, preferred = location_for_command(named, inherited)
+    if preferred and not ctx.resilient_parsing:
+        output.warn(f"using {preferred}, not KERNEL_LOCK={inherited}; `--lock` chooses")
+    return location
 
 
 def not_empty(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
@@ -72,9 +35,6 @@ def only_with(subject: str, given: object, *names: str) -> None:
 
 
 def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    from kernel_lock.lock.reader import read_lock
-    from kernel_lock.project.discovery import find_lock
-
     try:
         specs = read_lock(find_lock(ctx.params.get("lock")), lazy=True).pins
     except KernelLockError:

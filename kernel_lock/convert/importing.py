@@ -24,7 +24,7 @@ from kernel_lock.util.fs import read_text
 _USUAL_NAMES = (LOCK_NAME, "hf-kernels.lock")
 
 
-def import_lock(project: Project, path: Path | None) -> Outcome:
+def import_lock(project: Project, api: Api, path: Path | None) -> Outcome:
     if project.lock_path == project.folder / LOCK_NAME and not _is_ours(project.lock_path):
         project = replace(project, lock_path=project.folder / LOCK_NAME_BESIDE_UPSTREAM)
     usual = (project.folder / name for name in _USUAL_NAMES)
@@ -41,7 +41,7 @@ def import_lock(project: Project, path: Path | None) -> Outcome:
     imported = {_spec_of(entry, declared): entry for entry in reversed(entries)}  # The first wins.
     file_name = path.name if path else None
     return relock(
-        project, partial(_import, imported, set(declared.values()), file_name), create=True
+        project, api, partial(_import, imported, set(declared.values()), file_name), create=True
     )
 
 
@@ -77,7 +77,7 @@ def _is_ours(path: Path) -> bool:
 
 def _declared(project: Project) -> dict[str, Spec]:
     specs = []
-    for repo, version in (project.pyproject().upstream_dependencies or {}).items():
+    for repo, version in (project.pyproject.upstream_dependencies or {}).items():
         if type(version) is not int and not isinstance(version, str):
             raise KernelLockError(
                 f"`[tool.kernels.dependencies]` gives {repo} neither a number nor a range",

@@ -1,7 +1,7 @@
 """This machine, or another interpreter's view of it, as a target."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 
 from kernel_lock.environment.interpreter import run_script
 from kernel_lock.targets.releases import ROCM_VERSION_IS_HIPS, release_of
-from kernel_lock.targets.target import Target
+from kernel_lock.targets.target import Target, no_torch
 from kernel_lock.targets.variant import Release, parse_release
 
 
@@ -23,6 +23,12 @@ class Machine:
     """The releases of `kernels` that the installed transformers works with."""
     missing_packages: dict[str, list[str]]
     """For each name that `python-depends` may hold, what would have to be installed."""
+
+    def target_to_declare(self) -> Target:
+        """The release of `kernels` is left open, so that it stays true after an upgrade."""
+        if not self.target.has_framework:
+            raise no_torch()
+        return replace(self.target, kernels=None)
 
     def pip_install(self, *requirements: str) -> str:
         return shlex.join([self.python, "-m", "pip", "install", *requirements])

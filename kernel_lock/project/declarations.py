@@ -131,6 +131,7 @@ class Declarations:
 
 @dataclass(frozen=True, kw_only=True)
 class Pyproject:
+    text: str
     declarations: Declarations | None
     """`None` when the file has no table of ours."""
     upstream_dependencies: Mapping[str, object] | None
@@ -145,6 +146,7 @@ def parse_pyproject(text: str, path: Path) -> Pyproject:
             if closest(key, [TABLE], cutoff=0.85):
                 tool.fail(key, "is not a table that we read", f"write `[tool.{TABLE}]`", near=key)
     return Pyproject(
+        text=text,
         declarations=_declarations(tool.table(TABLE)) if TABLE in tool.values else None,
         upstream_dependencies=tool.table("kernels").get("dependencies", dict),
     )

@@ -1,12 +1,14 @@
 """Finding a project: its `pyproject.toml` and its lock."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.reader import is_upstream_format
 from kernel_lock.project.declarations import TABLE, Declarations, Pyproject, parse_pyproject
+from kernel_lock.targets.target import Target
 from kernel_lock.util.fs import read_text
 
 LOCK_NAME = "kernels.lock"
@@ -26,16 +28,20 @@ class Project:
 
     folder: Path
     lock_path: Path
+    pyproject: Pyproject
 
     @property
     def pyproject_path(self) -> Path:
         return self.folder / PYPROJECT
 
-    def pyproject(self) -> Pyproject:
-        return _read_pyproject(self.folder)
+    def reread(self) -> "Project":
+        """With the `pyproject.toml` that is there now."""
+        if _pyproject_text(self.folder) == self.pyproject.text:
+            return self
+        return replace(self, pyproject=_read_pyproject(self.folder))
 
     def declarations(self) -> Declarations:
-        declarations = self.pyproject().declarations
+        declarations = self.pyproject.declarations
         if declarations is None:
             raise KernelLockError(
                 f"{self.pyproject_path} has no `[tool.{TABLE}]` table",
@@ -43,14 +49,17 @@ class Project:
             )
         return declarations
 
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return self.pyproject.declarations.targets if self.pyproject.declarations else ()
+
     def usual_lock_path(self) -> Path | None:
         """The lock that the declarations name. `--lock` can name another."""
-        pyproject = self.pyproject()
-        return _lock_path(self.folder, pyproject) if pyproject.declarations else None
+        return _lock_path(self.folder, self.pyproject) if self.pyproject.declarations else None
 
     @property
     def upstream_owns_lock_name(self) -> bool:
-        return _upstream_owns_lock_name(self.folder, self.pyproject())
+        return _upstream_owns_lock_name(self.folder, self.pyproject)
 
 
 def find_project(location: Location = None, *, create: bool = False) -> Project:
@@ -66,12 +75,14 @@ def find_project(location: Location = None, *, create: bool = False) -> Project:
     if create:  # What is added in one repository must not land in another around it.
         top = next((each for each in folders if os.path.exists(each / ".git")), folders[-1])
         folders = folders[: folders.index(top) + 1]
+    candidates = []
     for folder in folders:
-        if project := _project_in(folder):
-            return project
+        pyproject = _read_pyproject(folder)
+        candidates.append(Project(folder, _lock_path(folder, pyproject), pyproject))
+        if pyproject.declarations is not None or _existing_lock(folder):
+            return candidates[-1]
     if create:
-        folder = next((each for each in folders if (each / PYPROJECT).is_file()), start)
-        return Project(folder, _lock_path(folder, _read_pyproject(folder)))
+        return next((each for each in candidates if each.pyproject_path.is_file()), candidates[0])
     has_upstream_lock = any(_is_upstream_lock(folder / LOCK_NAME) for folder in folders)
     raise NoProjectError(
         f"there is no `[tool.{TABLE}]` table and no lock of ours in {start} or above it",
@@ -88,6 +99,27 @@ def find_lock(location: Location) -> Path:
     return _absolute(location)
 
 
+def location_for_command(
+    named: str | None, inherited: str | None
+) -> tuple[str | None, Path | None]:
+    """Where a command looks, and the lock for which it passes over the `inherited` one, if any.
+
+    The project around us comes before KERNEL_LOCK, which is meant for jobs.
+    """
+    if named or not inherited:
+        return named, None
+    try:
+        here = find_lock(None)
+    except NoProjectError:
+        return inherited, None
+    except KernelLockError:
+        return None, None  # The command will meet this too, and report it in its own way.
+    with suppress(KernelLockError):
+        if find_lock(inherited).resolve() == here.resolve():
+            return None, None
+    return None, here
+
+
 def _absolute(location: Location) -> Path:
     with file_errors("find the working directory"):
         return Path(os.path.abspath(os.path.expanduser(location or os.curdir)))
@@ -97,18 +129,13 @@ def _is_folder(location: Location) -> bool:
     return os.path.isdir(_absolute(location)) or os.fspath(location or "").endswith(os.sep)
 
 
-def _project_in(folder: Path) -> Project | None:
-    pyproject = _read_pyproject(folder)
-    is_project = pyproject.declarations is not None or _existing_lock(folder)
-    return Project(folder, _lock_path(folder, pyproject)) if is_project else None
-
-
 def _project_of_lock(path: Path) -> Project:
+    candidates = []
     for folder in path.parents:
-        pyproject = _read_pyproject(folder)
-        if pyproject.declarations is not None and _lock_path(folder, pyproject) == path:
-            return Project(folder, path)
-    return Project(path.parent, path)
+        candidates.append(project := Project(folder, path, _read_pyproject(folder)))
+        if project.usual_lock_path() == path:
+            return project
+    return candidates[0]
 
 
 def _lock_path(folder: Path, pyproject: Pyproject) -> Path:
@@ -130,8 +157,11 @@ def _upstream_owns_lock_name(folder: Path, pyproject: Pyproject) -> bool:
 
 
 def _read_pyproject(folder: Path) -> Pyproject:
-    path = folder / PYPROJECT
-    return parse_pyproject(read_text(path) if os.path.isfile(path) else "", path)
+    return parse_pyproject(_pyproject_text(folder), folder / PYPROJECT)
+
+
+def _pyproject_text(folder: Path) -> str:
+    return read_text(folder / PYPROJECT) if os.path.isfile(folder / PYPROJECT) else ""
 
 
 def _is_upstream_lock(path: Path) -> bool:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import posixpath
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -110,6 +111,19 @@ class Package:
 
     def as_toml(self) -> str:
         return self.name
+
+
+def typed_entries(
+    models: Iterable[str],
+    packages: Iterable[str],
+    project_folder: Path,
+    model_options: dict[str, str | bool | None],
+) -> list[Model | Package]:
+    """From names that were typed in the working directory."""
+    return [
+        *(Model.typed(text, model_options, project_folder) for text in models),
+        *(Package.typed(text, project_folder) for text in packages),
+    ]
 
 
 def is_path(name: str) -> bool:

@@ -99,7 +99,7 @@ def update(
     draft.ask(draft.declarations.askers, reread=not names)
     new = draft.resolve()
     if not allow_lost_targets and (
-        lost := _lost_targets(draft.old, new, draft.declarations.targets)
+        lost := lost_targets(draft.old, new, draft.declarations.targets)
     ):
         raise KernelLockError(
             f"this update would lose a declared target: {some(lost)}",
@@ -126,16 +126,14 @@ def _precise(draft: Draft, precise: str, is_named: bool) -> dict[Spec, str]:
     return {spec: commit.ref}
 
 
-def _lost_targets(
-    old: Lock, new: Lock, targets: Sequence[Target]
-) -> list[MissingBuild | NotLocked]:
+def lost_targets(old: Lock, new: Lock, targets: Sequence[Target]) -> list[MissingBuild | NotLocked]:
     """Builds that moving pins has taken away, even by way of a new dependency."""
-    before = {(gap.spec, gap.target) for gap in select(old, targets).missing}
+    before = {(each.spec, each.target) for each in select(old, targets).missing}
     return [
-        gap
-        for gap in select(new, targets).missing
-        if (gap.spec, gap.target) not in before and gap.spec in new.pins
-        if any(spec in old.pins for spec in (gap.spec, *new.pins[gap.spec].required_by))
+        each
+        for each in select(new, targets).missing
+        if (each.spec, each.target) not in before and each.spec in new.pins
+        if any(spec in old.pins for spec in (each.spec, *new.pins[each.spec].required_by))
     ]
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
-from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.merge import commits_by_spec
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import MergeConflictError, read_lock
@@ -22,7 +21,6 @@ from kernel_lock.project.edit import edit_declarations
 from kernel_lock.project.entries import Kernel
 from kernel_lock.project.transaction import ChangedMeanwhileError, Transaction, transaction
 from kernel_lock.resolve.draft import Draft, Outcome
-from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import select
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_text
@@ -32,6 +30,7 @@ Operation = Callable[[Draft], Lock]
 
 def relock(
     project: Project,
+    api: Api,
     operation: Operation,
     *,
     python: str | None = None,
@@ -40,12 +39,13 @@ def relock(
     dry_run: bool = False,
 ) -> Outcome:
     """`create` starts a project where there is none. `rebuild` takes a lock that a merge broke."""
-    api = Api(HubClient.for_command(Settings.from_environment()))
     libraries = Libraries(project.folder, python)
 
     def attempt(files: Transaction) -> Outcome:
+        nonlocal project
+        project = project.reread()  # Another command may have come first.
         _refuse_upstreams_name(project)
-        declared = project.pyproject().declarations if create else project.declarations()
+        declared = project.pyproject.declarations if create else project.declarations()
         previous, sides = _previous_lock(project, rebuild=rebuild and declared is not None)
         old = previous or Lock()
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
@@ -89,9 +89,9 @@ def _keep_agreed_commits(draft: Draft, sides: dict[Spec, set[str]]) -> None:
 
 
 def _warnings(declarations: Declarations, old: Lock, new: Lock) -> list[str]:
-    gaps = select(new, declarations.targets).missing
+    missing = select(new, declarations.targets).missing
     return [
-        *(str(gap) for gap in gaps if old.pins.get(gap.spec) != new.pins.get(gap.spec)),
+        *(str(each) for each in missing if old.pins.get(each.spec) != new.pins.get(each.spec)),
         *declarations.doubtful_overrides(new.pins),
     ]
 
@@ -121,8 +121,7 @@ def _pyproject_text(draft: Draft, declared: Declarations | None, create: bool) -
     name = Path(os.path.relpath(project.lock_path, project.folder)).as_posix()
     if name == LOCK_NAME_BESIDE_UPSTREAM or (name != LOCK_NAME and not declared):
         after = replace(after, lockfile=after.lockfile or name)
-    path = project.pyproject_path
-    text = read_text(path) if path.exists() else ""
+    path, text = project.pyproject_path, project.pyproject.text
     if (new_text := edit_declarations(text, before, after)) == text:
         return {}
     if (usual := project.usual_lock_path()) not in (None, project.lock_path):

@@ -20,7 +20,7 @@ from kernel_lock.text import command
 # Not `-m`, which would let the job's own files stand in for modules that we import.
 _COMMAND = (
     "import sys; sys.path[:] = filter(None, sys.path); "
-    "from kernel_lock.cli.recorder import main; main()"
+    "from kernel_lock.cli.record import main; main()"
 )
 # These stand between a caller and us.
 _RELAYS = {"kernels", "kernel_lock", "torch", *sys.stdlib_module_names}

@@ -1,12 +1,11 @@
 """Filling the cache ahead of a job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import HubClient
 from kernel_lock.targets.selection import Selection
-from kernel_lock.targets.target import Target
 from kernel_lock.text import some
 from kernel_lock.transfer.distributed import sync_across_ranks
 from kernel_lock.transfer.sources import allowed_source
@@ -36,13 +35,6 @@ def sync_job(
     cache, selection = checked()
     cache.ensure_all(selection)
     return selection
-
-
-def bundle_targets(
-    named: Sequence[Target], declared: Sequence[Target], *, has_other_choice: bool
-) -> Sequence[Target]:
-    """A bundle is made for other machines, so the declared targets come before this one."""
-    return named if named or has_other_choice else declared
 
 
 def fill_for_bundle(cache: Cache, selection: Selection, *, strict: bool) -> None:

@@ -71,7 +71,7 @@ def test_damage_is_reported_and_repaired(synced, name):
     spoil, path = DAMAGE[name]
     spoil(synced.build())
     assert f"{RELU} ({HERE}): {path} is " in synced.cli("verify", status=1).out
-    assert "mended" in synced.cli("verify", "--repair").out
+    assert "repaired" in synced.cli("verify", "--repair").out
     assert synced.json("verify", status=0)["findings"][0]["code"] == "intact"
 
 

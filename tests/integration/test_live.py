@@ -60,7 +60,7 @@ def test_from_a_public_model_to_text_offline(box, hub):
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    config = Api(HubClient.for_command(Settings())).document(
+    config = Api(HubClient(RetryBudget.for_command())).document(
         Repo("model", name), "main", "config.json"
     )
     hub.publish(f"{name}@main", {"config.json": config}, "model")

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from kernel_lock.cli.commands import kernel_lock
+from kernel_lock.cli.group import SUMMARIES, kernel_lock
 from tests import environments
 from tests.environments import ROOT
 from tests.support import CUDA, RELU, loading, publish
@@ -92,7 +92,8 @@ def test_it_installs_outside_the_checkout_with_its_hook(box, hub, clone, source)
 def test_the_manual_names_every_option_and_its_links_lead_somewhere():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"]
     text = "".join(page.read_text() for page in pages)
-    for name, command in kernel_lock.commands.items():
+    for name in SUMMARIES:
+        command = kernel_lock.get_command(None, name)
         options = [word for each in command.params for word in each.opts if word.startswith("--")]
         assert [word for word in [f"`{name}", *options] if word not in text] == []
     for page in pages:
@@ -118,3 +119,9 @@ def test_a_terminal_gets_a_progress_bar_and_colour_and_a_log_gets_neither(locked
     shown = sync_in_a_terminal(TERM="xterm")
     assert "Fetching 3 files" in shown and "\x1b[32m\x1b[1mSynced" in shown
     assert "\x1b" not in sync_in_a_terminal(TERM="dumb", NO_COLOR=1)
+
+
+def test_help_imports_nothing_heavy(box):
+    shown = box.start(box.python, "-X", "importtime", "-m", "kernel_lock", "--help").finish()
+    imported = {line.rpartition("|")[2].strip() for line in shown.err.splitlines()}
+    assert "click" in imported and not imported & {"huggingface_hub", "rich", "tomli", "kernels"}

@@ -9,7 +9,7 @@ from kernel_lock.lock.model import Lock
 from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import Selection
 from kernel_lock.transfer.bundle import bundle_files, write_bundle
-from kernel_lock.transfer.fill import bundle_targets, cache_for_command, fill_for_bundle
+from kernel_lock.transfer.fill import cache_for_command, fill_for_bundle
 from tests.unit.hub.fake import FakeSource, pin_of
 
 SHARED = {"a.h": b"a", "b.h": b"bb", "large.so": bytes((1 << 20) + 1)}
@@ -55,9 +55,3 @@ def test_a_build_that_was_not_bundled_is_named(bundle):
 def test_an_empty_bundle_is_refused():
     with pytest.raises(KernelLockError, match="would be empty: nothing is locked"):
         fill_for_bundle(Cache(), Selection(Lock()), strict=False)
-
-
-def test_declared_targets_count_only_where_no_option_chooses():
-    assert bundle_targets([], ["declared"], has_other_choice=False) == ["declared"]
-    assert bundle_targets([], ["declared"], has_other_choice=True) == []
-    assert bundle_targets(["named"], ["declared"], has_other_choice=False) == ["named"]

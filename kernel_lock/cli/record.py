@@ -6,7 +6,8 @@ from functools import partial
 from importlib.metadata import packages_distributions
 
 from kernel_lock.cli import output
-from kernel_lock.cli.locking import report
+from kernel_lock.cli.hub import open_api
+from kernel_lock.cli.outcome import report
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.discovery import find_project
@@ -27,7 +28,8 @@ def main() -> None:
     output.show_log_messages()
     try:
         with file_errors("go on"):
-            outcome = relock(find_project(request["lock"], create=True), record, create=True)
+            project = find_project(request["lock"], create=True)
+            outcome = relock(project, open_api(), record, create=True)
     except KernelLockError as error:
         output.print_json({"cause": error.cause, "remedy": error.remedy})
     else:

@@ -1,0 +1,66 @@
+from functools import partial
+
+import click
+
+from kernel_lock.cli import options
+from kernel_lock.cli.outcome import change_project
+from kernel_lock.lock.asker import Need
+from kernel_lock.lock.condition import EVERYWHERE, Condition
+from kernel_lock.lock.spec import parse_name
+from kernel_lock.project.discovery import find_project
+from kernel_lock.project.entries import Package, typed_entries
+from kernel_lock.resolve import operations
+
+_AS_PASSED = "With --model: as passed to `from_pretrained`."
+
+
+@click.command()
+@click.argument("specs", nargs=-1, metavar="[SPEC]...")
+@click.option("--when", metavar="HARDWARE", help="Where a SPEC is asked for, as in `cuda or rocm`.")
+@click.option("--optional", is_flag=True, help="The code gets by without a SPEC.")
+@click.option("--asked-by", metavar="NAME", help="`project`, or the package that asks for a SPEC.")
+@options.models
+@click.option("--attn-implementation", metavar="NAME", help=_AS_PASSED)
+@click.option("--experts-implementation", metavar="NAME", help=_AS_PASSED)
+@click.option("--use-kernels/--no-use-kernels", default=None, help=_AS_PASSED)
+@click.option("--gguf-file", metavar="NAME", help=_AS_PASSED)
+@click.option("--quantization", metavar="METHOD", help="With --model: one applied as it loads.")
+@click.option(
+    "--continuous-batching", flag_value=True, default=None, help="With --model: the job uses it."
+)
+@click.option("--attention-backend", metavar="NAME", help="With --model: as set in diffusers.")
+@options.packages
+@options.python
+@options.dry_run
+@options.new_lock
+def command(
+    specs: tuple[str, ...],
+    when: str | None,
+    optional: bool,
+    asked_by: str | None,
+    models: tuple[str, ...],
+    packages: tuple[str, ...],
+    python: str | None,
+    dry_run: bool,
+    lock: str | None,
+    **model_options: str | bool | None,
+) -> None:
+    """A SPEC is `org/name@ref`, as the code asks for it: `@v2` for `version=2`, or a branch,
+    tag or commit for `revision=`. A bare `org/name` means its newest version.
+    """
+    if not (specs or models or packages):
+        raise click.UsageError(
+            "Name a SPEC, such as kernels-community/activation@v1, or a --model."
+        )
+    options.only_with("a SPEC", specs, "when", "optional", "asked_by")
+    options.only_with("--model", models, *model_options)
+    project = find_project(lock, create=True)
+    choices = {name.replace("_", "-"): value for name, value in model_options.items()}
+    add = partial(
+        operations.add,
+        names=[*map(parse_name, specs)],
+        entries=typed_entries(models, packages, project.folder, choices),
+        need=Need(EVERYWHERE if when is None else Condition.parse(when), optional),
+        asked_by=asked_by and Package.named(asked_by).name,
+    )
+    change_project(project, add, dry_run, python=python, create=True)

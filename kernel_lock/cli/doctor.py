@@ -1,0 +1,25 @@
+import click
+
+from kernel_lock.audit.audit import audit
+from kernel_lock.checks.doctor import examine
+from kernel_lock.cli import options, output
+from kernel_lock.cli.findings import report
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=click.Path(), metavar="[PATH]...")
+@click.option("--load", is_flag=True, help="Also import each kernel, in a process of its own.")
+@options.python
+@options.json
+@options.lock
+def command(
+    paths: tuple[str, ...], load: bool, python: str | None, as_json: bool, lock: str | None
+) -> None:
+    """With a PATH, audit that source tree or unpacked image instead, for references to the
+    model-type kernel repositories that the Hub is removing.
+    """
+    if paths and (load or python or lock):
+        raise click.UsageError("--load, --python and --lock don't apply to the audit of a PATH.")
+    with output.busy("Examining"):
+        findings = audit(paths) if paths else examine(lock, python=python, load=load)
+    report(findings, as_json)

@@ -1,0 +1,84 @@
+"""The list of commands, and how a failure ends the process."""
+
+import signal
+from importlib import import_module
+from inspect import cleandoc
+from typing import Any
+
+import click
+
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.text import closest
+from kernel_lock.version import __version__
+
+_COULD_NOT = 2
+# Each is `command` in the module of its name, which is imported on use so that `--help` is quick.
+SUMMARIES = {
+    "add": "Declare and lock kernels, models or packages.",
+    "remove": "Drop them from the declarations and the lock.",
+    "lock": "Make the lock match the declarations, moving no pin.",
+    "update": "Move pins to what their refs are now.",
+    "sync": "Fill the Hugging Face cache with this machine's builds.",
+    "run": "Run a command with its kernels served from the lock.",
+    "check": "Check, offline, that the lock is up to date.",
+    "verify": "Hash the cached files again, and report all damage.",
+    "doctor": "Find what would stop a job in this environment.",
+    "list": "Show what is locked, and what is cached.",
+    "target": "Print this machine's target.",
+    "bundle": "Write the locked files as a static mirror.",
+    "import": "Convert the JSON lock of the `kernels` package.",
+    "export": "Print the pins as a JSON lock of the `kernels` package.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in SUMMARIES and cmd_name not in self.commands:
+            module = "import_" if cmd_name == "import" else cmd_name
+            command = import_module(f"kernel_lock.cli.{module}").command
+            command.help = f"{SUMMARIES[cmd_name]}\n\n{cleandoc(command.help or '')}"
+            self.add_command(command, cmd_name)
+        return self.commands.get(cmd_name)
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        if args[0] not in SUMMARIES and (likely := closest(args[0], SUMMARIES)):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {likely!r}?")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from kernel_lock.cli import output
+
+        output.show_log_messages()
+        try:
+            with file_errors("go on"):
+                try:
+                    return super().invoke(ctx)
+                except BrokenPipeError:
+                    ctx.exit(128 + signal.SIGPIPE)
+        except KernelLockError as error:
+            output.error(error)
+            ctx.exit(_COULD_NOT)
+        except KeyboardInterrupt:
+            output.say("Interrupted")
+            ctx.exit(128 + signal.SIGINT)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "-V", "--version", message="%(prog)s %(version)s")
+def kernel_lock() -> None:
+    """A lock file for Hugging Face kernels.
+
+    \b
+    kernel-lock run --record -- python train.py   # lock what the job asks for
+    kernel-lock sync                              # fetch this machine's builds
+    HF_HUB_OFFLINE=1 kernel-lock run -- python train.py
+
+    Exit status: 0 done, 1 a check found a problem, 2 could not do the job.
+    """

@@ -1,0 +1,17 @@
+"""The one place where a command gets its settings and its client of the Hub."""
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.hub.api import Api
+from kernel_lock.hub.client import HubClient
+from kernel_lock.settings import Settings
+from kernel_lock.transfer.fill import cache_for_command
+from kernel_lock.util.progress import Progress
+
+
+def open_api() -> Api:
+    return Api(HubClient.for_command(Settings.from_environment()))
+
+
+def open_cache(bundle: str | None, progress: Progress) -> Cache:
+    settings = Settings.from_environment()
+    return cache_for_command(HubClient.for_command(settings, progress), bundle or settings.bundle)

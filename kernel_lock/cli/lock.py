@@ -1,0 +1,17 @@
+import click
+
+from kernel_lock.cli import options
+from kernel_lock.cli.outcome import change_project
+from kernel_lock.project.discovery import find_project
+from kernel_lock.resolve import operations
+
+
+@click.command()
+@options.python
+@options.dry_run
+@options.lock
+def command(python: str | None, dry_run: bool, lock: str | None) -> None:
+    """After an upgrade of a library, it locks what the declared models and packages ask for now.
+    It also rebuilds a lock that has a merge conflict.
+    """
+    change_project(find_project(lock), operations.lock, dry_run, python=python)

@@ -1,0 +1,43 @@
+import os
+
+import click
+
+from kernel_lock.cache.layout import cache_root
+from kernel_lock.cli import options, output
+from kernel_lock.cli.hub import open_cache
+from kernel_lock.cli.machines import describe, machines_named, warn_of_missing_builds
+from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.project.discovery import find_lock
+from kernel_lock.targets.selection import Selection
+from kernel_lock.transfer.fill import sync_job
+
+
+@click.command()
+@options.targets
+@options.all_variants
+@options.python
+@options.source
+@click.option("--distributed", is_flag=True, help="Under torchrun: fetch once for the whole job.")
+@options.strict
+@options.lock
+def command(
+    targets: tuple[str, ...],
+    all_variants: bool,
+    python: str | None,
+    source: str | None,
+    distributed: bool,
+    strict: bool,
+    lock: str | None,
+) -> None:
+    def choose() -> Selection:
+        machines = machines_named(targets, python, all_variants)
+        return machines.builds(read_lock(find_lock(lock)), gpu=strict)
+
+    with fetch_progress() as progress:
+        selection = sync_job(
+            lambda: (open_cache(source, progress), choose()), distributed=distributed, strict=strict
+        )
+    warn_of_missing_builds(selection)
+    if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.
+        output.say("Synced", f"{describe(selection)} in {cache_root()}")

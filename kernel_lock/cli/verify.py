@@ -1,0 +1,21 @@
+import click
+
+from kernel_lock.checks.verify import verify_cache
+from kernel_lock.cli import options
+from kernel_lock.cli.findings import report
+from kernel_lock.cli.hub import open_cache
+from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.project.discovery import find_lock
+
+
+@click.command()
+@click.option("--repair", is_flag=True, help="Fetch damaged files again, and remove stray ones.")
+@options.source
+@options.json
+@options.lock
+def command(repair: bool, source: str | None, as_json: bool, lock: str | None) -> None:
+    pins = read_lock(find_lock(lock))
+    with fetch_progress() as progress:
+        findings = list(verify_cache(open_cache(source, progress), pins, repair=repair))
+    report(findings, as_json)

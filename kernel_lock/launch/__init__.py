@@ -1,0 +1,1 @@
+"""Starting a job so that the lock applies to it."""

@@ -1,0 +1,57 @@
+"""`run`: this process becomes the job."""
+
+import os
+import shlex
+import shutil
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from kernel_lock.environment.interpreter import has_hook
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.launch.command_line import python_of
+from kernel_lock.lock.reader import read_lock
+from kernel_lock.project.discovery import find_project
+from kernel_lock.project.staleness import differences
+from kernel_lock.runtime.activation import export
+from kernel_lock.settings import RECORD_VARIABLE
+
+
+def refuse_unlockable(command: Sequence[str]) -> None:
+    if shutil.which(command[0]) is None:
+        raise KernelLockError(
+            f"cannot run {command[0]}: it is no executable file, and is not on PATH",
+            f"run `kernel-lock run -- python {shlex.join(command)}`"
+            if command[0].endswith(".py")
+            else "check the command's name",
+        )
+    if (python := python_of(command)) and not has_hook(python):
+        raise KernelLockError(
+            f"`{shlex.join(python)}` starts without the hook of kernel-lock, "
+            "so the command would run unlocked",
+            "drop `-S`: it turns start-up hooks off"
+            if "-S" in python
+            else "install kernel-lock in that Python's own environment",
+        )
+
+
+def staleness(lock_path: Path) -> list[str]:
+    """Raises if the lock can't be read."""
+    lock = read_lock(lock_path, lazy=True)
+    try:
+        declarations = find_project(lock_path).declarations()
+    except KernelLockError:
+        return []  # A job needs only the lock.
+    return [message for _, message in differences(declarations, lock)]
+
+
+def become(command: Sequence[str], lock_path: Path, *, record: bool) -> NoReturn:
+    export(str(lock_path))
+    if record:
+        os.environ[RECORD_VARIABLE] = "1"
+    # Python ignores these, and the command would inherit that.
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    with file_errors(f"run {command[0]}", "check its `#!` line"):
+        os.execvp(command[0], list(command))

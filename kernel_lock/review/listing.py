@@ -1,0 +1,72 @@
+"""What `list` tells of each kernel."""
+
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.state import kernel_state
+from kernel_lock.lock.asker import DECLARED, PROJECT, Need
+from kernel_lock.lock.condition import EVERYWHERE
+from kernel_lock.lock.model import Lock, Pin, stored_size
+from kernel_lock.targets.selection import Selection
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One kernel. These fields are the JSON output."""
+
+    spec: str
+    commit: str
+    source: str
+    repo_type: str
+    trusted_publisher: bool
+    builds: list[str]
+    selected: list[str]
+    size: int
+    cached: str
+    signature: str
+    required_by: list[str]
+    asked_by: list[str]
+    when: str | None
+
+
+def row_of(pin: Pin, selection: Selection) -> Row:
+    selected = selection.builds_of(pin.spec)
+    when = reduce(or_, selection.lock.needs_of(pin) or [Need()]).when
+    return Row(
+        spec=str(pin.spec),
+        commit=pin.commit,
+        source=pin.repo,
+        repo_type=pin.repo_type,
+        trusted_publisher=pin.trusted_publisher,
+        builds=list(pin.builds),
+        selected=[build.name for build in selected],
+        size=stored_size(selected),
+        cached=kernel_state(Cache(), pin, selection),
+        signature=_signature(pin),
+        required_by=[str(spec) for spec in pin.required_by],
+        asked_by=_askers(pin, selection.lock),
+        when=str(when) if when != EVERYWHERE else None,
+    )
+
+
+def _askers(pin: Pin, lock: Lock) -> list[str]:
+    names = [PROJECT if each.name == DECLARED else each.name for each in lock.askers_of(pin.spec)]
+    return list(dict.fromkeys(names)) or ([] if pin.required_by else [PROJECT])
+
+
+def _signature(pin: Pin) -> str:
+    builds = pin.builds.values()
+    signed = [build for build in builds if build.has_signature]
+    if not signed:
+        return "none"
+    if len(signed) < len(builds):
+        return "partly"
+    return "verified" if all(build.signer for build in builds) else "unverified"
+
+
+def without_pins(lock: Lock) -> dict[str, list[str]]:
+    """The specs that the lock knows and doesn't pin, by the reason."""
+    reasons = ("declined", "absent", "excluded", "skipped")
+    return {why: [*map(str, sorted(getattr(lock, why)))] for why in reasons}
