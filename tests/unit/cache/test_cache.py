@@ -89,7 +89,7 @@ def test_the_digest_is_checked_as_well_as_the_lock(algorithm):
 def test_the_state_of_a_kernel(cache):
     lock = Lock.of([PIN])
     assert kernel_state(cache, PIN, Selection(lock)) == "not-needed"
-    assert kernel_state(cache, PIN, Selection(lock, {PIN.spec: set()})) == "no-build"
+    assert kernel_state(cache, PIN, Selection(lock, needed={PIN.spec})) == "no-build"
     assert kernel_state(cache, PIN, select_all(lock)) == "no"
     cache.ensure(PIN, [ONE])
     assert kernel_state(cache, PIN, select_all(lock)) == "partly"

@@ -3,7 +3,7 @@ import pytest
 from kernel_lock.targets.loadable import why_unloadable
 from tests.unit.make import build, pin
 
-TOO_OLD = "it is an old build, without the metadata.json that kernels 0.14 and later need"
+TOO_OLD = "it is an old build, without the metadata.json that this release needs"
 
 
 @pytest.mark.parametrize(
