@@ -32,7 +32,7 @@ def main():
     tokens = model.generate(**prompt, max_new_tokens=32, do_sample=False)
     print(f"rank {rank}: {tokenizer.decode(tokens[0], skip_special_tokens=True)!r}")
 
-    # Only now: transformers loads these kernels in the first forward pass.
+    # Only now: transformers loads the FP8 kernels in the first forward pass.
     if not kernel_lock.loaded():
         sys.exit("No kernel came from the lock. Run `kernel-lock doctor`.")
     for kernel in kernel_lock.loaded():

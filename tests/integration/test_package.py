@@ -90,7 +90,7 @@ def test_it_installs_outside_the_checkout_with_its_hook(box, hub, clone, source)
 
 
 def test_the_manual_names_every_option_and_its_links_lead_somewhere():
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"]
     text = "".join(page.read_text() for page in pages)
     for name in SUMMARIES:
         command = kernel_lock.get_command(None, name)
