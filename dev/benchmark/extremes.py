@@ -14,7 +14,7 @@ from dev.localhub.sandbox import Sandbox
 from kernel_lock.text import byte_size
 
 _COLUMNS = ["measure", "result", "required"]
-# Timings on a shared machine are noisy, so "no faster than the work" gets this much room.
+# Timings on a shared machine are noisy, so "no faster than the work" gets this much slack.
 _GROWTH_ALLOWED = 12
 
 

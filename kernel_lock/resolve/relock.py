@@ -151,7 +151,8 @@ def _declarations_of(lock: Lock, project: Project) -> Declarations:
     signers = (build.signer for pin in pins for build in pin.builds.values())
     if lock.declined or lock.askers or any(pin.override for pin in pins) or any(signers):
         raise KernelLockError(
-            f"{project.lock_path} came from overrides or other settings that are not here",
+            f"{project.lock_path} came from models, packages, overrides or signature settings "
+            "that are not here",
             "change it in its own project, beside its pyproject.toml",
         )
     return Declarations().with_kernels(Kernel(pin.spec) for pin in pins if not pin.required_by)

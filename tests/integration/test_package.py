@@ -101,7 +101,10 @@ def test_the_manual_names_every_option_and_its_links_lead_somewhere():
             target = page.parent / path if path else page
             assert target.exists(), (page, path)
             if heading:
-                assert re.search(f"(?mi)^#+ `?{heading.replace('-', '.')}`?$", target.read_text())
+                titles = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                assert heading in [
+                    re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in titles
+                ]
 
 
 def test_completion_offers_the_locked_kernels(locked):
