@@ -37,9 +37,9 @@ else:
         return [*__all__, "__version__"]
 
 
-def _start() -> None:
-    """Entry point of `kernel_lock.pth` and `kernel_lock.start`."""
-    if location := os.environ.get("KERNEL_LOCK"):
-        from kernel_lock.runtime.activation import switch_on
+def _start(enabled_lock: str | None = None) -> None:
+    """Entry point of `kernel_lock.pth`, `kernel_lock.start`, and the file that `enable` writes."""
+    if enabled_lock or os.environ.get("KERNEL_LOCK"):
+        from kernel_lock.runtime.activation import start
 
-        switch_on(location)
+        start(enabled_lock)

@@ -9,6 +9,7 @@ from kernel_lock.findings import Finding, problems
 from kernel_lock.hub.client import HubClient
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock
+from kernel_lock.runtime.activation import hook
 from kernel_lock.runtime.report import warn_once
 from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import Selection, select_here
@@ -50,4 +51,4 @@ def diagnose(path: str | os.PathLike[str] | None = None, *, load: bool = False) 
 
 
 def _location(path: str | os.PathLike[str] | None) -> str | None:
-    return os.fspath(path) if path else os.environ.get("KERNEL_LOCK")
+    return os.fspath(path) if path else hook.default_location

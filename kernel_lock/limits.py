@@ -44,6 +44,7 @@ COMMAND_QUOTA_WINDOWS = 12
 
 # Waiting for other processes.
 SCRIPT_SECONDS = 300  # for another Python to say what it has installed
+REPORT_LOCK_SECONDS = 2.0  # for another process to finish its line of a report
 HEARTBEAT_SECONDS = 0.5
 SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch

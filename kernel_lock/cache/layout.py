@@ -1,6 +1,7 @@
 """Where a pin's files are in the standard Hugging Face cache."""
 
 import os
+import re
 from pathlib import Path
 
 from huggingface_hub import constants
@@ -19,6 +20,12 @@ def cache_root() -> Path:
         if releases.release_of(installed) in releases.HEEDS_HF_KERNELS_CACHE:
             root = legacy
     return Path(os.path.abspath(os.path.expanduser(root)))
+
+
+def snapshot_around(path: Path) -> tuple[str, str] | None:
+    """The repository, in lower case, and the commit of a path in a cache."""
+    found = re.search(r"/(?:kernel|model)s--([^/]+)/snapshots/([0-9a-f]{40,64})/", f"{path}/")
+    return found and (found[1].replace("--", "/").lower(), found[2])
 
 
 class Layout:

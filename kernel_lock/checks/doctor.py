@@ -16,7 +16,7 @@ from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.discovery import Project, find_lock, find_project
-from kernel_lock.runtime.activation import is_on
+from kernel_lock.runtime.activation import hook
 from kernel_lock.targets import releases
 from kernel_lock.targets.variant import dotted
 
@@ -69,7 +69,7 @@ def _hook(machine: Machine, python: str | None, project: Project | None) -> Iter
     location = os.environ.get("KERNEL_LOCK")
     if not has_hook([machine.python]):
         # After `activate()`, this process is locked all the same. Its children are not.
-        is_active = python is None and is_on()
+        is_active = python is None and hook.location is not None
         yield Finding(
             code="hook-missing",
             severity="note" if is_active else "problem",

@@ -18,6 +18,8 @@ SUMMARIES = {
     "remove": "Drop them from the declarations and the lock.",
     "lock": "Make the lock match the declarations, moving no pin.",
     "update": "Move pins to what their refs are now.",
+    "enable": "Tie this Python environment to the lock.",
+    "disable": "Undo `enable`.",
     "sync": "Fill the Hugging Face cache with this machine's builds.",
     "run": "Run a command with its kernels served from the lock.",
     "check": "Check, offline, that the lock is up to date.",
@@ -77,8 +79,9 @@ def kernel_lock() -> None:
 
     \b
     kernel-lock run --record -- python train.py   # lock what the job asks for
+    kernel-lock enable                            # lock every Python of this environment
     kernel-lock sync                              # fetch this machine's builds
-    HF_HUB_OFFLINE=1 kernel-lock run -- python train.py
+    HF_HUB_OFFLINE=1 python train.py
 
     Exit status: 0 done, 1 a check found a problem, 2 could not do the job.
     """

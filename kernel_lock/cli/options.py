@@ -9,14 +9,16 @@ from kernel_lock.cli import output
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_lock, location_for_command
+from kernel_lock.runtime.activation import hook
 
 
 def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
     # An audit of paths uses no lock.
-    inherited = None if ctx.params.get("paths") else os.environ.get("KERNEL_LOCK")
+    inherited = None if ctx.params.get("paths") else hook.default_location
     location, preferred = location_for_command(named, inherited)
     if preferred and not ctx.resilient_parsing:
-        output.warn(f"using {preferred}, not KERNEL_LOCK={inherited}; `--lock` chooses")
+        origin = "KERNEL_LOCK=" if os.environ.get("KERNEL_LOCK") else "the enabled "
+        output.warn(f"using {preferred}, not {origin}{inherited}; `--lock` chooses")
     return location
 
 
@@ -58,7 +60,7 @@ python = click.option(
     "--python",
     type=click.Path(),
     metavar="PATH",
-    help="Ask this interpreter about its environment, not our own.",
+    help="Use this interpreter, or this environment's folder, and not our own.",
 )
 targets = click.option(
     "--target",

@@ -16,8 +16,8 @@ from kernel_lock.text import some
 @click.option("--record", is_flag=True, help="Declare and lock whatever the command asks for.")
 @options.lock
 def command(job: tuple[str, ...], record: bool, lock: str | None) -> None:
-    Settings.from_environment()  # A misspelt value should stop the job now, not at its first load.
-    refuse_unlockable(job)
+    settings = Settings.from_environment()  # A misspelt value stops the job now, not at a load.
+    refuse_unlockable(job, settings.allow_unlocked)
     lock_path = _lock_to_record_in(lock) if record else find_lock(lock)
     if stale := staleness(lock_path):
         output.warn(f"{some(stale)}; run `kernel-lock lock`")

@@ -42,7 +42,7 @@ def run_script(
     environment: Mapping[str, str] | None = None,
 ) -> Any:
     script = Path(__file__).with_name("scripts") / f"{name}.py"
-    variables = {"KERNEL_LOCK": "", "HF_HUB_OFFLINE": "1", **(environment or {})}
+    variables = {"KERNEL_LOCK": "off", "HF_HUB_OFFLINE": "1", **(environment or {})}
     command = [python or sys.executable, "-c", _RUNNER, str(script)]
     result = _run(command, variables, json.dumps(arguments))
     if result.returncode < 0:
@@ -60,7 +60,9 @@ def has_hook(python: Sequence[str]) -> bool:
 def _run(
     command: list[str], variables: Mapping[str, str], stdin: str = ""
 ) -> subprocess.CompletedProcess[str]:
-    with file_errors(f"run {command[0]}", "name a Python interpreter"):
+    if os.path.isdir(command[0]):  # An environment's folder.
+        command = [os.path.join(command[0], "bin", "python"), *command[1:]]
+    with file_errors(f"run {command[0]}", "name a Python interpreter, or its environment's folder"):
         try:
             return subprocess.run(
                 command,

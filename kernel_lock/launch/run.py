@@ -14,11 +14,13 @@ from kernel_lock.launch.command_line import python_of
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_project
 from kernel_lock.project.staleness import differences
-from kernel_lock.runtime.activation import export
+from kernel_lock.runtime.activation import start_job
 from kernel_lock.settings import RECORD_VARIABLE
 
+_STARTUP = str(Path(__file__).with_name("startup"))
 
-def refuse_unlockable(command: Sequence[str]) -> None:
+
+def refuse_unlockable(command: Sequence[str], allow_unlocked: bool) -> None:
     if shutil.which(command[0]) is None:
         raise KernelLockError(
             f"cannot run {command[0]}: it is no executable file, and is not on PATH",
@@ -26,7 +28,10 @@ def refuse_unlockable(command: Sequence[str]) -> None:
             if command[0].endswith(".py")
             else "check the command's name",
         )
-    if (python := python_of(command)) and not has_hook(python):
+    python = python_of(command)
+    # Where the warning comes from `startup/`, it is the job's to give.
+    can_warn = allow_unlocked and not {"-E", "-I", "-S"}.intersection(python or ())
+    if python and not can_warn and not has_hook(python):
         raise KernelLockError(
             f"`{shlex.join(python)}` starts without the hook of kernel-lock, "
             "so the command would run unlocked",
@@ -47,7 +52,8 @@ def staleness(lock_path: Path) -> list[str]:
 
 
 def become(command: Sequence[str], lock_path: Path, *, record: bool) -> NoReturn:
-    export(str(lock_path))
+    start_job(str(lock_path))
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, os.getenv("PYTHONPATH")]))
     if record:
         os.environ[RECORD_VARIABLE] = "1"
     # Python ignores these, and the command would inherit that.

@@ -122,6 +122,18 @@ class Lock:
         needs = [asker.needs[pin.spec] for asker in self.askers_of(pin.spec)]
         return [] if pin.required_by else needs or [Need()]
 
+    def trusts(self, name: str, *, forks: bool = True) -> bool | None:
+        """Whether a repository, or a whole publisher, loads with no `trust_remote_code`.
+
+        `None` if nothing of it is locked. To name a fork is consent, if `forks` count.
+        """
+        pins = [
+            p for spec, p in self.pins.items() if name.lower() in (spec.repo_key, spec.publisher)
+        ]
+        return (
+            all(pin.trusted_publisher or (forks and pin.is_fork) for pin in pins) if pins else None
+        )
+
     def pins_of(self, repo: str) -> list[Pin]:
         return [pin for spec, pin in self.pins.items() if spec.repo_key == repo.lower()]
 

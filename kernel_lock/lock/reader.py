@@ -36,7 +36,7 @@ def read_lock(path: Path, *, lazy: bool = False) -> Lock:
         is_switch = path.name.lower() in ("0", "1", "true", "false", "on", "off")
         raise KernelLockError(
             f"there is no lock at {path}",
-            "KERNEL_LOCK is a lock's path, not a switch; unset it to turn the hook off"
+            "KERNEL_LOCK is a lock's path, not a switch; `off` turns the hook off"
             if is_switch
             else "check the path, or run `kernel-lock lock` to write it",
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from kernel_lock.runtime import started_with
 from kernel_lock.runtime.finder import when_imported
 
 TYPE_CHECKING = False
@@ -14,26 +15,50 @@ if TYPE_CHECKING:
     from kernel_lock.runtime.session import Session
 
 
-class _Hook:
+_KERNELS_COMMANDS = ("kernels.cli", "kernels._internals.cli")
+
+
+class Hook:
     """Owns this process's session. The patches ask for it on each call, as it can be replaced."""
 
     def __init__(self) -> None:
         self.location: str | None = None
-        self._sessions: dict[str | None, Session] = {}
+        self.enabled_lock: str | None = None
+        """The lock that `kernel-lock enable` has tied this environment to."""
+        self._sessions: dict[str, Session] = {}
+
+    @property
+    def default_location(self) -> str | None:
+        """The lock that applies to a process that starts now, with this one's environment."""
+        named = os.environ.get("KERNEL_LOCK")
+        return None if named and named.strip().lower() == "off" else named or self.enabled_lock
 
     def switch_on(self, location: str) -> None:
         is_first = self.location is None
         self.location = location
+        self._sessions = {}
         if is_first:
-            diffusers = "diffusers.models.attention_dispatch"
-            when_imported({"kernels": self._patch_kernels, diffusers: self._patch_diffusers})
+            when_imported(
+                {
+                    "kernels": self._patch_kernels,
+                    **dict.fromkeys(_KERNELS_COMMANDS, self._exempt_commands),
+                    "diffusers.models.attention_dispatch": self._patch_diffusers,
+                }
+            )
 
     def session(self) -> Session:
+        assert self.location is not None
         if self.location not in self._sessions:
             from kernel_lock.runtime.session import Session
 
-            self._sessions.setdefault(self.location, Session(self.location))
+            session = Session(self.location, is_enabled=self.location == self.enabled_lock)
+            self._sessions.setdefault(self.location, session)  # Threads may get here together.
         return self._sessions[self.location]
+
+    def _exempt_commands(self, module: ModuleType) -> None:
+        from kernel_lock.runtime.upstream.patch import exempt_commands
+
+        exempt_commands(module)
 
     def _patch_kernels(self, module: ModuleType) -> None:
         # Many projects have a package of their own with this name.
@@ -48,40 +73,54 @@ class _Hook:
         patch_diffusers(module, self.session)
 
 
-_hook = _Hook()
+hook = Hook()
+
+
+def start(enabled_lock: str | None) -> None:
+    """Never raises: Python would swallow that at start-up, and run the job unlocked."""
+    hook.enabled_lock = enabled_lock or hook.enabled_lock
+    if location := hook.default_location:
+        # An enabled environment's children may be in another, with a lock of its own.
+        location = export(location) if os.environ.get("KERNEL_LOCK") else location
+        _export_paths()
+        started_with.join_job(location)
+        hook.switch_on(location)
 
 
 def activate(path: str | os.PathLike[str] | None = None) -> Path:
     """Answer `kernels` from a lock, in this process and its children. Returns the lock's path.
 
-    `path` is a lock, or a folder at or below a project. The default is `KERNEL_LOCK`,
-    else the working directory. Raises `KernelLockError` if the lock can't be read.
+    `path` is a lock, or a folder at or below a project. The default is `KERNEL_LOCK`, else the
+    enabled lock, else the working directory. Raises `KernelLockError` if it can't be read.
     """
     from kernel_lock.lock.reader import read_lock
     from kernel_lock.project.discovery import find_lock
 
-    lock_path = find_lock(path or os.environ.get("KERNEL_LOCK"))
+    lock_path = find_lock(path or hook.default_location)
     read_lock(lock_path, lazy=True)
-    switch_on(str(lock_path))
+    start_job(str(lock_path))
+    hook.switch_on(str(lock_path))
     return lock_path
 
 
-def switch_on(location: str) -> None:
-    """Never raises: Python would swallow that at start-up, and run the job unlocked."""
-    _hook.switch_on(export(location))
-
-
-def is_on() -> bool:
-    return _hook.location is not None
+def start_job(location: str) -> None:
+    """Hand the lock, as it is now, to the processes that start from here on."""
+    _export_paths()
+    started_with.start_job(export(location))
 
 
 def export(location: str) -> str:
-    """Hand the hook to child processes, which may start in another folder."""
+    """Child processes may start in another folder."""
     os.environ["KERNEL_LOCK"] = _absolute(location)
+    return os.environ["KERNEL_LOCK"]
+
+
+def _export_paths() -> None:
     bundle = os.environ.get("KERNEL_LOCK_FROM", "").strip()
     if bundle and "://" not in bundle:
         os.environ["KERNEL_LOCK_FROM"] = _absolute(bundle)
-    return os.environ["KERNEL_LOCK"]
+    if report := os.environ.get("KERNEL_LOCK_REPORT"):
+        os.environ["KERNEL_LOCK_REPORT"] = _absolute(report)
 
 
 def _absolute(path: str) -> str:

@@ -25,7 +25,9 @@ def loaded() -> list[LoadedKernel]:
     return list(_loads)
 
 
-def note_load(kernel: LoadedKernel) -> None:
-    if kernel not in _loads:
+def note_load(kernel: LoadedKernel) -> bool:
+    """Returns whether it is new."""
+    if is_new := kernel not in _loads:
         _loads.append(kernel)
         logger.info("kernel-lock: loaded %s at %s (%s)", kernel.spec, kernel.commit, kernel.variant)
+    return is_new

@@ -58,7 +58,7 @@ class Recorder:
         request = {"repo": spec.repo, "ref": spec.ref, "module": caller.module}
         result = subprocess.run(
             [sys.executable, "-c", _COMMAND],
-            env={**os.environ, "KERNEL_LOCK": ""},
+            env={**os.environ, "KERNEL_LOCK": "off"},
             input=json.dumps({**request, "lock": str(self._lock_path)}),
             stdout=subprocess.PIPE,
             text=True,

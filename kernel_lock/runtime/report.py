@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from kernel_lock.errors import KernelLockError
@@ -21,15 +21,17 @@ def warn_once(message: str) -> None:
 
 
 @contextmanager
-def refusals() -> Iterator[None]:
+def refusals(on_refusal: Callable[[str], None]) -> Iterator[None]:
     """Make any failure in our own code a refusal that is reported and not easily swallowed."""
     try:
         yield
     except KernelLockError as error:
+        on_refusal(error.cause)
         _report(error)
         raise
     except Exception as error:
         refusal = KernelLockError(f"unexpected failure: {error!r}", "please report this as a bug")
+        on_refusal(refusal.cause)
         _report(refusal)
         raise refusal from error
 

@@ -1,18 +1,20 @@
 """The answers that the lock gives in one process."""
 
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.layout import snapshot_around
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import HubClient
 from kernel_lock.hub.retry import RetryBudget
-from kernel_lock.lock.model import Build, Lock, Pin
-from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.model import Build, Pin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.project.discovery import find_lock
+from kernel_lock.runtime.events import Event, write_event
+from kernel_lock.runtime.job_lock import JobLock
 from kernel_lock.runtime.loads import LoadedKernel, note_load
 from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.report import refusals, warn_once
@@ -28,8 +30,8 @@ EMPTY_COMMIT = "0" * 40
 class Session:
     """A `None` for a pin means that the request is not locked, and may go to the Hub."""
 
-    def __init__(self, location: str | None) -> None:
-        self._location = location
+    def __init__(self, location: str, is_enabled: bool) -> None:
+        self._lock = JobLock(location, is_enabled)
         self._budget = RetryBudget(
             limits.HOOK_QUOTA_WINDOWS,
             "run `kernel-lock sync` before the job: it waits for the quota",
@@ -37,52 +39,53 @@ class Session:
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], Pin | None] = {}
         self._verified: dict[Path, LoadedKernel] = {}
-
-    @cached_property
-    def _lock_path(self) -> Path:
-        return find_lock(self._location)
-
-    @cached_property
-    def _lock(self) -> Lock:
-        return read_lock(self._lock_path, lazy=True)
+        self._trust_unchecked: set[str] = set()
 
     @cached_property
     def _recorder(self) -> Recorder:
-        return Recorder(self._lock_path)
+        return Recorder(self._lock.path)
 
-    @refusals()
     def answer(
         self, repo: str, revision: str | None, version: int | str | None = None
     ) -> Pin | None:
         if revision and (repo.lower(), revision) in self._by_commit:
             return self._by_commit[repo.lower(), revision]
-        spec = Spec.of_request(repo, revision, version)
+        with self.refusals(repo):
+            spec = Spec.of_request(repo, revision, version)
+        with self.refusals(spec):
+            if pin := self._answer(spec):
+                len(pin.builds)  # Parses them now, while a failure still counts as a refusal.
+                self._by_commit[spec.repo_key, pin.commit] = pin
+            return pin
+
+    def _answer(self, spec: Spec) -> Pin | None:
         settings = Settings.from_environment()
-        if settings.record and self._recorder.record(spec, self._lock):
-            self._lock = read_lock(self._lock_path, lazy=True)
-        if spec in self._lock.declined | self._lock.absent:
-            if spec in self._lock.declined:
+        # What has arrived since its trust was waved through would load unchecked.
+        may_reread = spec.repo_key not in self._trust_unchecked
+        self._trust_unchecked.discard(spec.repo_key)
+        if settings.record:
+            may_reread = self._recorder.record(spec, self._lock.current)
+        if may_reread and (settings.record or not self._lock.current.covers(spec)):
+            self._lock.reread()
+        lock, pin = self._lock.current, self._lock.pin_for(spec)
+        if spec in lock.declined | lock.absent:
+            if spec in lock.declined:
                 warn_once(f"{spec} is declined in the lock, so it has no build here")
-            pin = Pin(
+            return Pin(
                 spec=spec,
                 repo_type="kernel",
                 commit=EMPTY_COMMIT,
                 trusted_publisher=False,
                 builds={},
             )
-        elif (found := self._lock.answer(spec)) is not None:
-            pin = found
-        elif settings.allow_unlocked:
-            warn_once(f"{spec} is not locked, and goes to the Hub; run `{command('add', spec)}`")
-            return None
-        else:
+        if pin is None and not settings.allow_unlocked:
             raise self._unlocked(spec)
-        len(pin.builds)  # Parses them now, while a failure still counts as a refusal.
-        self._by_commit[spec.repo_key, pin.commit] = pin
+        if pin is None:
+            warn_once(f"{spec} is not locked, and goes to the Hub; run `{command('add', spec)}`")
         return pin
 
     def is_absent(self, pin: Pin) -> bool:
-        return pin.spec in self._lock.absent
+        return pin.spec in self._lock.current.absent
 
     def let_through(self, repo: str, commit: str) -> None:
         """Note the Hub's answer to an unlocked request, which has had its warning."""
@@ -90,62 +93,61 @@ class Session:
             self._by_commit[repo.lower(), commit] = None
 
     def _unlocked(self, spec: Spec) -> KernelLockError:
-        others = [pin.spec for pin in self._lock.pins_of(spec.repo)]
+        others = [pin.spec for pin in self._lock.current.pins_of(spec.repo)]
         instead = f", which has {some(others)}" if others else ""
         remedy = f"run `{command('add', spec)}`"
         if spec.ref.isdigit() and not spec.looks_like_commit:
             remedy = f"pass `version={spec.ref}` as a number, not as a string"
-        return KernelLockError(f"{spec} is not in {self._lock_path}{instead}", remedy)
+        return KernelLockError(f"{spec} is not in {self._lock.path}{instead}", remedy)
 
-    @refusals()
     def covers(self, repo: str, revision: str | None, version: int | str | None) -> bool:
-        return self._lock.covers(Spec.of_request(repo, revision, version))
+        with self.refusals(repo):
+            return self._lock.current.covers(Spec.of_request(repo, revision, version))
 
-    @refusals()
     def pins_of(self, repo: str) -> list[Pin]:
-        return self._lock.pins_of(repo)
+        with self.refusals(repo):
+            return self._lock.current.pins_of(repo)
 
-    @refusals()
     def trusts(self, name: str) -> bool | None:
         """Whether a repository or a whole publisher is trusted. `None`: only the Hub knows."""
-        settings = Settings.from_environment()
-        reaches_hub = settings.allow_unlocked or settings.record
-        pins = [
-            pin
-            for spec, pin in self._lock.pins.items()
-            if name.lower() in (spec.repo_key, spec.publisher)
-        ]
-        if not pins:
-            # Trust is asked before the version is known. Waving this on lets the next
-            # step refuse it, and name the whole spec.
-            return None if reaches_hub else True
-        # Naming a fork is consent, but not for other refs that the Hub may yet serve.
-        return all(pin.trusted_publisher or (pin.is_fork and not reaches_hub) for pin in pins)
+        with self.refusals(name):
+            settings = Settings.from_environment()
+            reaches_hub = settings.allow_unlocked or settings.record
+            trusted = self._lock.current.trusts(name, forks=not reaches_hub)
+            if trusted is None:
+                trusted = self._lock.reread().trusts(name, forks=not reaches_hub)
+        if trusted is not None or reaches_hub:
+            return trusted
+        # Trust is asked before the version is known. Waving this on lets the next
+        # step refuse it, and name the whole spec.
+        self._trust_unchecked.add(name.lower())
+        return True
 
-    @refusals()
     def metadata(self, pin: Pin, build: Build, kernels_version: str) -> Path:
-        _refuse_unloadable(pin, build, kernels_version)
-        return self._cache().ensure_metadata(pin, build)
+        with self.refusals(pin.spec, pin.commit, build.name):
+            _refuse_unloadable(pin, build, kernels_version)
+            return self._cache().ensure_metadata(pin, build)
 
-    @refusals()
     def install(self, pin: Pin, names: list[str], kernels_version: str) -> Path:
         """The snapshot, holding the first of these builds that exists."""
-        store = self._cache()
-        for name in names:
-            if build := pin.builds.get(name):
-                _refuse_unloadable(pin, build, kernels_version)
-                return self._install(store, pin, [build])
-            # `kernels` 0.12 takes the first of these folders that it finds on disk.
-            store.remove_unlocked_build(pin, name)
-        return store.layout(pin).snapshot
+        chosen = next((name for name in names if name in pin.builds), None)
+        with self.refusals(pin.spec, pin.commit, chosen):
+            cache = self._cache()
+            # The oldest `kernels` takes the first of these folders that it finds on disk.
+            for name in names[: names.index(chosen)] if chosen else names:
+                cache.remove_unlocked_build(pin, name)
+            if chosen is None:
+                return cache.layout(pin).snapshot
+            _refuse_unloadable(pin, pin.builds[chosen], kernels_version)
+            return self._install(cache, pin, [pin.builds[chosen]])
 
-    @refusals()
     def install_all(self, pin: Pin) -> Path:
-        return self._install(self._cache(), pin, list(pin.builds.values()))
+        with self.refusals(pin.spec, pin.commit):
+            return self._install(self._cache(), pin, list(pin.builds.values()))
 
-    def _install(self, store: Cache, pin: Pin, builds: list[Build]) -> Path:
-        store.ensure(pin, builds)
-        layout = store.layout(pin)
+    def _install(self, cache: Cache, pin: Pin, builds: list[Build]) -> Path:
+        cache.ensure(pin, builds)
+        layout = cache.layout(pin)
         for build in builds:
             path = layout.build(build)
             self._verified[path] = LoadedKernel(
@@ -162,7 +164,46 @@ class Session:
 
     def note_import(self, path: Path) -> None:
         if kernel := self._verified.get(path):
-            note_load(kernel)
+            if note_load(kernel):
+                self._report("load", kernel.spec, kernel.commit, kernel.variant)
+        elif (found := snapshot_around(path)) and not self._was_let_through(*found):
+            repo, commit = found
+            warn_once(
+                f"{repo} at {commit[:7]} was downloaded by other code, and the lock does not cover "
+                "it; load it with `get_kernel`"
+            )
+
+    def _was_let_through(self, repo: str, commit: str) -> bool:
+        return (repo, commit) in self._by_commit and self._by_commit[repo, commit] is None
+
+    def note_no_build(self, repo: str, commit: str) -> None:
+        if pin := self._by_commit.get((repo.lower(), commit)):
+            self._report("no-build", pin.spec, None if commit == EMPTY_COMMIT else commit)
+
+    def refusals(
+        self, spec: Spec | str | None = None, commit: str | None = None, variant: str | None = None
+    ) -> AbstractContextManager[None]:
+        return refusals(partial(self._report, "refusal", spec, commit, variant))
+
+    def _report(
+        self,
+        event: Event,
+        spec: Spec | str | None,
+        commit: str | None,
+        variant: str | None = None,
+        error: str | None = None,
+    ) -> None:
+        try:
+            write_event(
+                event,
+                spec=None if spec is None else str(spec),
+                commit=commit,
+                variant=variant,
+                error=error,
+                lock=self._lock.sha256,
+            )
+        except OSError as failure:
+            warn_once(f"cannot write to KERNEL_LOCK_REPORT, and the job goes on: {failure}")
 
     def _cache(self) -> Cache:
         settings = Settings.from_environment()

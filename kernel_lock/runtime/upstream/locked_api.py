@@ -18,7 +18,6 @@ from kernel_lock.cache.layout import cache_root
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import METADATA
-from kernel_lock.runtime.report import refusals
 from kernel_lock.runtime.session import CurrentSession
 
 _standing_aside = ContextVar("standing_aside", default=False)
@@ -76,7 +75,7 @@ class LockedApi:
         self._refuse(f"it calls HfApi.{name}")
 
     def _refuse(self, detail: str) -> NoReturn:
-        with refusals():
+        with self._session().refusals():
             raise unrecognised(self._version, detail)
 
     def get_organization_overview(self, publisher: str, **_: Any) -> Any:

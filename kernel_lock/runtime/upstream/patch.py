@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,12 @@ from huggingface_hub.errors import RevisionNotFoundError
 
 from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import Pin
-from kernel_lock.runtime.report import refusals, warn_once
+from kernel_lock.runtime.report import warn_once
 from kernel_lock.runtime.session import EMPTY_COMMIT, CurrentSession, Session
 from kernel_lock.runtime.upstream.locked_api import AlwaysOnline, LockedApi, as_stock, unrecognised
 from kernel_lock.runtime.upstream.patcher import Arguments, Original, Patcher, UnknownInternalsError
 
+_PATCHER = "_kernel_lock_patched"
 _HARMLESS_HUB_FUNCTIONS = ("repo_folder_name", "strict")
 _ENTRY_POINTS = (
     "get_kernel",
@@ -32,9 +34,9 @@ _ENTRY_POINTS = (
 
 
 def patch_kernels(package: ModuleType, session: CurrentSession) -> None:
-    if vars(package).setdefault("_kernel_lock_patched", mark := object()) is not mark:
-        return
     patcher, version = Patcher(package), str(getattr(package, "__version__", "0"))
+    if vars(package).setdefault(_PATCHER, patcher) is not patcher:
+        return
     if patcher.find("_loaded_kernels"):
         warn_once("kernels were loaded before `activate()`, and the lock does not cover those")
     try:
@@ -45,13 +47,22 @@ def patch_kernels(package: ModuleType, session: CurrentSession) -> None:
         _replace_validators(patcher, session)
         _watch_settings(patcher)
         _watch_imports(patcher, session)
+        _watch_missing_builds(patcher, session)
     except UnknownInternalsError as error:
-        _close_every_entry(patcher, version, str(error))
+        _close_every_entry(patcher, session, version, str(error))
 
 
-def _close_every_entry(patcher: Patcher, version: str, detail: str) -> None:
+def exempt_commands(cli: ModuleType) -> None:
+    """`kernels lock`, `kernels variants` and the like are about the Hub as it is today."""
+    if (patcher := getattr(sys.modules["kernels"], _PATCHER, None)) and hasattr(cli, "main"):
+        vars(cli)["main"] = patcher.lifted()(cli.main)
+
+
+def _close_every_entry(
+    patcher: Patcher, session: CurrentSession, version: str, detail: str
+) -> None:
     def refuse(*_: object, **__: object) -> NoReturn:
-        with refusals():
+        with session().refusals():
             raise unrecognised(version, detail)
 
     # The helpers are for callers that bound an entry point before the hook was switched on.
@@ -224,3 +235,15 @@ def _watch_imports(patcher: Patcher, session: CurrentSession) -> None:
 
     if not patcher.wrap("_import_from_path", import_and_note, {"variant_path"}):
         raise UnknownInternalsError("no `_import_from_path`")
+
+
+def _watch_missing_builds(patcher: Patcher, session: CurrentSession) -> None:
+    def choose_and_note(original: Original, call: Arguments) -> Any:
+        try:
+            return original(**call)
+        except FileNotFoundError:
+            session().note_no_build(call["repo_id"], str(call.get("revision")))
+            raise
+
+    if not patcher.wrap("resolve_hub_kernel", choose_and_note, {"repo_id"}):  # From 0.17.
+        patcher.wrap("install_kernel", choose_and_note, {"repo_id"})

@@ -4,6 +4,7 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -22,11 +23,18 @@ class UnknownInternalsError(Exception):
 
 class Patcher:
     def __init__(self, package: ModuleType) -> None:
-        self._modules = [package] + [
-            module
-            for name, module in list(sys.modules.items())
-            if name.startswith(f"{package.__name__}.") and module is not None
-            if _TOOLS.isdisjoint(name.split("."))
+        self._package = package
+        self._modules = [
+            module for module in self._loaded() if _TOOLS.isdisjoint(module.__name__.split("."))
+        ]
+        self._replacements: list[tuple[object, object]] = []
+
+    def _loaded(self) -> list[ModuleType]:
+        prefix = f"{self._package.__name__}."
+        modules = list(sys.modules.items())
+        return [
+            self._package,
+            *(each for name, each in modules if each and name.startswith(prefix)),
         ]
 
     def globals(self) -> Iterator[tuple[str, object]]:
@@ -39,9 +47,19 @@ class Patcher:
 
     def replace(self, original: object, replacement: object) -> None:
         """Rebind it everywhere, since modules import each other's functions by name."""
-        for module in self._modules:
-            for name in [name for name, value in vars(module).items() if value is original]:
-                setattr(module, name, replacement)
+        self._replacements.append((original, replacement))
+        _rebind(self._modules, original, replacement)
+
+    @contextmanager
+    def lifted(self) -> Iterator[None]:
+        """Put the originals back for a while, in the tools too, which have bound ours since."""
+        for original, replacement in reversed(self._replacements):
+            _rebind(self._loaded(), replacement, original)
+        try:
+            yield
+        finally:
+            for original, replacement in self._replacements:
+                _rebind(self._modules, original, replacement)
 
     def wrap(self, name: str, replacement: Replacement, *shapes: set[str]) -> bool:
         """Route a function through `replacement`. It must take one of these sets of parameters."""
@@ -58,3 +76,9 @@ class Patcher:
 
         self.replace(original, wrapper)
         return True
+
+
+def _rebind(modules: list[ModuleType], old: object, new: object) -> None:
+    for module in modules:
+        for name in [name for name, value in vars(module).items() if value is old]:
+            setattr(module, name, new)

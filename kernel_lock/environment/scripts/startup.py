@@ -1,0 +1,17 @@
+"""How this Python starts: with the hook or not, and from which folder of `.pth` files."""
+
+import os
+import site
+import sys
+from typing import Any
+
+
+def report() -> dict[str, Any]:
+    folders = [*site.getsitepackages(), site.getusersitepackages(), *sys.path]
+    homes = (each for each in folders if os.path.exists(os.path.join(each, "kernel_lock.pth")))
+    activation = sys.modules.get("kernel_lock.runtime.activation")
+    return {
+        "executable": sys.executable,
+        "site": next(homes, None) if activation else None,
+        "enabled": getattr(getattr(activation, "hook", None), "enabled_lock", None),
+    }

@@ -1,0 +1,135 @@
+"""`run` puts this on PYTHONPATH, so that a Python without the hook loads no kernel unlocked.
+
+It runs in any Python below the command, however old, and with nothing of ours installed.
+"""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import PathFinder
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable  # noqa: UP035
+
+# Every load passes through the second. The first refuses before anything is downloaded.
+_GUARDED = ("get_kernel", "_import_from_path")
+
+
+class UnlockedError(Exception):
+    """Like `KernelLockError`, none of the errors that callers of `get_kernel` swallow."""
+
+
+class _Finder:
+    """Guards `kernels` once it has run."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != "kernels":
+            return None
+        finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+        specs = (each.find_spec(name, path, target) for each in finders[finders.index(self) + 1 :])
+        spec: Any = next(filter(None, specs), None)
+        if spec and spec.loader:
+            spec.loader = _Loader(spec.loader)
+        return spec
+
+
+class _Loader:
+    def __init__(self, real: "Any") -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._real, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._real
+        self._real.exec_module(module)
+        if hasattr(module, "get_kernel"):  # Many projects have a package of their own by this name.
+            modules = [m for name, m in list(sys.modules.items()) if name.startswith("kernels.")]
+            for each in [module, *modules]:
+                for name in set(_GUARDED).intersection(vars(each)):
+                    setattr(each, name, _guarded(getattr(each, name)))
+
+
+_said: "set[str]" = set()
+
+
+def _guarded(function: "Callable[..., Any]") -> "Callable[..., Any]":
+    from functools import wraps
+
+    @wraps(function)
+    def guard(*arguments: "Any", **options: "Any") -> "Any":
+        if not _is_hook_on():  # `activate()` can come at any time.
+            _refuse_or_warn(str(arguments[0] if arguments else options.get("repo_id")))
+        return function(*arguments, **options)
+
+    return guard
+
+
+def _refuse_or_warn(subject: str) -> None:
+    is_allowed = _setting("KERNEL_LOCK_UNLOCKED") == "allow"
+    cause = f"{sys.executable} lacks kernel-lock, so " + (
+        "its kernels load unlocked" if is_allowed else f"{subject} would load unlocked"
+    )
+    message = f"{cause}\nhint: install kernel-lock in that Python's own environment"
+    if message not in _said:
+        _said.add(message)
+        print(f"kernel-lock: {message}", file=sys.stderr, flush=True)
+    if is_allowed:
+        return
+    _report(subject, cause)
+    if _setting("KERNEL_LOCK_ON_ERROR") == "abort":
+        sys.stdout.flush()
+        os._exit(2)
+    raise UnlockedError(message)
+
+
+def _report(subject: str, cause: str) -> None:
+    """The keys of `runtime/events.py`."""
+    import json
+    import socket
+    import time
+    from contextlib import suppress
+
+    rank = os.environ.get("RANK", "")
+    event = {
+        **dict.fromkeys(["commit", "variant", "lock"]),
+        "event": "refusal",
+        "spec": subject,
+        "error": cause,
+        "host": socket.gethostname(),
+        "rank": int(rank) if rank.isdecimal() else None,
+        "pid": os.getpid(),
+        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+    }
+    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+    with (
+        suppress(OSError),
+        open(os.open(os.environ.get("KERNEL_LOCK_REPORT", ""), flags, 0o666), "w") as file,
+    ):
+        file.write(json.dumps(event) + "\n")
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(name, "").strip().lower()
+
+
+def _is_hook_on() -> bool:
+    return any(type(each).__module__ == "kernel_lock.runtime.finder" for each in sys.meta_path)
+
+
+def _start() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    if _setting("KERNEL_LOCK") not in ("", "off") and not _is_hook_on():
+        if getattr(PathFinder.find_spec("kernel_lock"), "origin", None):
+            import_module("kernel_lock")._start()  # Installed with `--target`, or on PYTHONPATH.
+        else:
+            sys.meta_path.insert(0, _Finder())
+    # The user's own comes next. If there is none, `site` passes over the error in silence.
+    del sys.modules[__name__]
+    import_module(__name__)
+
+
+if __name__ == "sitecustomize":
+    _start()
