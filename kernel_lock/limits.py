@@ -7,6 +7,7 @@ FILES_PER_KERNEL = 250_000
 DEPENDENCY_DEPTH = 16
 LISTING_PAGES = 400
 PATH_CHARACTERS = 1024
+AUDITED_LINE_CHARACTERS = 2_000  # before a match, searched for the start of a comment
 DOCUMENT_BYTES = 32_000_000  # one API reply, `metadata.json` or configuration file
 METADATA_BYTES_PER_KERNEL = 128_000_000  # those of all its builds, which are in memory together
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kernel_lock.audit import calls, references, stored
-from kernel_lock.audit.documents import Document, read_documents
+from kernel_lock.audit.documents import Document, is_code, read_documents
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, with_verdict
 from kernel_lock.text import count
@@ -26,6 +26,8 @@ def audit(paths: Sequence[str]) -> list[Finding]:
     for path in _walk(paths, errors.append):
         if path.is_dir():
             findings += stored.audit_folder(path, kernels)
+            continue
+        if not is_code(path):
             continue
         files += 1
         try:

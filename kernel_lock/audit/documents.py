@@ -1,21 +1,33 @@
-"""The text that an audit reads: whole files, and the code cells of notebooks."""
+"""The code that an audit reads: files, the cells of notebooks, and Python inside shell commands."""
 
 import ast
 import json
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from textwrap import dedent
 from typing import Literal
 
 from kernel_lock import limits
 from kernel_lock.findings import Finding
+from kernel_lock.needs.constants import Module, parse_python
 
-_WORTH_READING = re.compile(r"kernel|huggingface|hf\.co|hf://|download|repo.id", re.IGNORECASE)
+# Nothing that these say is ever run.
+_PROSE_AND_LOGS = {
+    *(".md", ".markdown", ".mdx", ".rst", ".adoc", ".html", ".tex"),
+    *(".log", ".out", ".err", ".jsonl", ".csv", ".tsv"),
+}
+_WORTH_READING = ("kernel", "huggingface", "hf.co", "hf://", "hf_endpoint", "download", "repo_id")
 _SNIFF_BYTES = 4096
 _NOTEBOOK_MAGIC = re.compile(r"(?m)^([ \t]*)[!%].*$")
+_PYTHON_IN_A_SHELL = re.compile(
+    r"python[\d.]*(?: -\w*)*"
+    r"""(?: -c\s+(?:'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)")"""
+    r"""| +<<-? ?["']?(?P<end>\w+)["']?[^\n]*\n(?P<heredoc>.*?)\n\s*(?P=end)\b)""",
+    re.DOTALL,
+)
 
 
 @dataclass(frozen=True)
@@ -24,23 +36,40 @@ class Document:
     text: str
     is_python: bool
     file_lines: Sequence[int] = ()
-    """For a notebook's cell, the line of the file on which each of its lines stands."""
+    """For a part of a file, the line of the file on which each of its lines stands."""
+    is_copy: bool = False
+    """Its text is part of another document's too."""
 
     @cached_property
-    def tree(self) -> ast.AST | None:
-        if not self.is_python:
-            return None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Their escape sequences are not our business.
-                return ast.parse(
-                    _NOTEBOOK_MAGIC.sub(r"\1pass", self.text) if self.file_lines else self.text
-                )
-        except (SyntaxError, ValueError, RecursionError):
-            return None
+    def module(self) -> Module | None:
+        code = _NOTEBOOK_MAGIC.sub(r"\1pass", self.text) if self.file_lines else self.text
+        tree = parse_python(code) if self.is_python else None
+        return Module(self.path, tree) if tree else None
 
-    def text_of(self, node: ast.expr) -> str:
-        return "\n".join(self.text.split("\n")[node.lineno - 1 : node.end_lineno])
+    def code_matches(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        """Those outside comments and docstrings."""
+        found = () if self.is_copy else pattern.finditer(self.text)
+        return (match for match in found if not self._is_prose(match.start()))
+
+    def line_around(self, position: int) -> tuple[int, int]:
+        end = self.text.find("\n", position)
+        return self.text.rfind("\n", 0, position) + 1, len(self.text) if end < 0 else end
+
+    def _is_prose(self, position: int) -> bool:
+        start = max(self.line_around(position)[0], position - limits.AUDITED_LINE_CHARACTERS)
+        before = re.sub(r""""[^"]*"|'[^']*'""", "", self.text[start:position])
+        if re.search(r"(?:^|\s)#" if self.is_python else r"(?:^|\s)(?:#|//|<!--)", before):
+            return True
+        return self.is_python and self.line_at(position) in self._docstring_lines
+
+    @cached_property
+    def _docstring_lines(self) -> set[int]:
+        return {
+            line
+            for node in (ast.walk(self.module.tree) if self.module else ())
+            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
+        }
 
     def line_at(self, position: int) -> int:
         return self.text.count("\n", 0, position) + 1
@@ -59,6 +88,11 @@ class Document:
         )
 
 
+def is_code(path: Path) -> bool:
+    name = re.sub(r"\.\d+$", "", path.name.lower())  # A rotated log is `train.log.1`.
+    return Path(name).suffix not in _PROSE_AND_LOGS
+
+
 def read_documents(path: Path) -> list[Document]:
     with path.open("rb") as file:
         start = file.read(_SNIFF_BYTES)
@@ -66,21 +100,21 @@ def read_documents(path: Path) -> list[Document]:
     if "\0" in start.decode(encoding, "replace") or path.stat().st_size > limits.LOCK_BYTES:
         return []
     text = path.read_text(encoding, "replace")
-    if not _WORTH_READING.search(text):
+    if not any(map(text.lower().__contains__, _WORTH_READING)):
         return []
     if path.suffix.lower() == ".ipynb":
         try:
             return list(_cells(path, text))
         except (ValueError, LookupError, TypeError, RecursionError):
             pass  # A broken notebook is still text.
-    return [
-        Document(path, text, path.suffix.lower() == ".py" or bool(re.match(r"#!.*python", text)))
-    ]
+    is_python = path.suffix.lower() == ".py" or bool(re.match(r"#!.*python", text))
+    whole = Document(path, text, is_python)
+    return [whole] if is_python else [whole, *_python_in(whole)]
 
 
 def _cells(path: Path, text: str) -> Iterator[Document]:
-    documents = re.finditer(r'"source"\s*:\s*', text)
-    for cell, start in zip(json.loads(text)["cells"], documents, strict=False):
+    starts = re.finditer(r'"source"\s*:\s*', text)
+    for cell, start in zip(json.loads(text)["cells"], starts, strict=False):
         if cell["cell_type"] == "code":
             code = "".join(cell["source"])
             # Jupyter writes a list with one line of code on each line of the file.
@@ -88,3 +122,13 @@ def _cells(path: Path, text: str) -> Iterator[Document]:
             first = text.count("\n", 0, start.end()) + 1 + is_spread
             lines = [first + number * is_spread for number in range(code.count("\n") + 1)]
             yield Document(path, code, is_python=True, file_lines=lines)
+
+
+def _python_in(script: Document) -> Iterator[Document]:
+    """The code of `python -c '...'` and `python <<END`."""
+    for found in script.code_matches(_PYTHON_IN_A_SHELL):
+        group = next(name for name in ("single", "double", "heredoc") if found[name] is not None)
+        code = found[group].replace('\\"', '"') if group == "double" else found[group]
+        first = script.line_at(found.start(group))
+        lines = range(first, first + code.count("\n") + 1)
+        yield Document(script.path, dedent(code).lstrip(" "), True, lines, is_copy=True)

@@ -11,11 +11,6 @@ from kernel_lock.targets import releases
 from kernel_lock.targets.variant import dotted
 from kernel_lock.text import without_secrets
 
-UPGRADE = (
-    f"require `kernels>={dotted(releases.READS_KERNEL_REPOS.since)}`; "
-    "or keep this release and run it under `kernel-lock run`"
-)
-
 _KERNEL_PUBLISHERS = ("kernels-community", "kernels-staging", "kernels-test")
 _REPO = r"(?P<repo>[\w.-]+/[\w.-]*?[\w-])(?=\.git\b|\.?(?![\w.-]))"
 _URL = re.compile(
@@ -24,21 +19,25 @@ _URL = re.compile(
     rf"(?P<type>api/models/|models/)?(?!(?:kernels|datasets|spaces|api)/){_REPO}"
     r"(?P<rest>[^\s\"'`<>)\]\\]*)"
 )
-_DOWNLOAD = re.compile(r"\b(?:hf|huggingface-cli)\s+download\b(?:\\\n|[^\n;&|])*")
+# A pattern that starts with plain letters is searched for a hundred times faster than others.
+_HOSTS = [
+    re.compile(re.escape(host)) for host in ("huggingface.co", "hf.co", "hf://", "HF_ENDPOINT")
+]
+_DOWNLOAD = re.compile(r"h(?<!\wh)(?:f|uggingface-cli)\s+download\b(?:\\\n|[^\n;&|])*")
 _ARGUMENT = re.compile(rf"(?<=[\s\"']){_REPO}(?!/)")
 _FOLDER_OPTION = re.compile(r"--(?:local|cache)-dir[\s=]+\S+")
 _BUILD_PATH = re.compile(r"\bbuild/(?:\*|torch|tvm-ffi)")
 
 _CLAUSE = r"(?:===?|~=|!=|<=?|>=?)\s*\d[\w.*]*"
-_NAME = r"(?<![\w./-])kernels"
+_NAME = r"ernels(?<=(?<![\w./-])[Kk]ernels)"
 _REQUIREMENT = re.compile(
-    rf"{_NAME}(?:\[[\w, -]*\])?\s*\(?(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)", re.IGNORECASE
+    rf"{_NAME}(?:\[[\w, -]*\])?\s*\(?(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)"
 )
-# Poetry's and Pipenv's tables, conda's single `=`, and the locks of uv and Poetry.
-_OTHER_PIN = re.compile(
-    rf"""(?:{_NAME}(?:=|\s*=\s*(?:\{{\s*version\s*=\s*)?["'])|name = "kernels"\nversion = ")"""
-    rf"(?:(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)|[\^~]?(?P<minor>0\.\d+)[\d.*]*)"
-)
+_VERSIONS = rf"(?:(?P<range>{_CLAUSE}(?:\s*,\s*{_CLAUSE})*)|[\^~]?(?P<minor>0\.\d+)[\d.*]*)"
+# Poetry's and Pipenv's tables, and conda's single `=`.
+_OTHER_PIN = re.compile(rf"""{_NAME}(?:=|\s*=\s*(?:\{{\s*version\s*=\s*)?["']){_VERSIONS}""")
+# The rest of such a lock is what other packages would accept, in extras that may be unused.
+_LOCKED_PIN = re.compile(rf'name = "kernels"\nversion = "{_VERSIONS}')
 
 
 class KnownKernels:
@@ -64,7 +63,12 @@ def audit_text(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
 
 
 def _urls(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
-    for url in _URL.finditer(document.text):
+    lines = {
+        document.line_around(host.start())
+        for each in _HOSTS
+        for host in document.code_matches(each)
+    }
+    for url in (found for line in sorted(lines) for found in _URL.finditer(document.text, *line)):
         if kernels.includes(url["repo"], url["rest"]):
             prefix = "api/kernels/" if url["type"] == "api/models/" else "kernels/"
             new = f"{url['host']}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}"
@@ -77,7 +81,7 @@ def _urls(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
 
 
 def _downloads(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
-    for command in _DOWNLOAD.finditer(document.text):
+    for command in document.code_matches(_DOWNLOAD):
         if re.search(r"--(?:repo-)?type[\s=\"']+(?:kernel|dataset|space)", command[0]):
             continue
         named = (each["repo"] for each in _ARGUMENT.finditer(_FOLDER_OPTION.sub("", command[0])))
@@ -94,28 +98,37 @@ def _downloads(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
 def _old_releases(document: Document) -> Iterator[Finding]:
     # In Python, `kernels = 0.5` is an assignment.
     patterns = [_REQUIREMENT] if document.is_python else [_REQUIREMENT, _OTHER_PIN]
-    for pin in (found for pattern in patterns for found in pattern.finditer(document.text)):
+    if document.path.name in ("poetry.lock", "uv.lock", "pdm.lock"):
+        patterns = [_LOCKED_PIN]
+    for pin in (found for pattern in patterns for found in document.code_matches(pattern)):
         wanted = "".join((pin["range"] or f"=={pin['minor']}.*").split())
-        if _admits_only_old_releases(wanted):
+        admitted = _admitted_releases(wanted)
+        if admitted and all(map(is_old_release, admitted)):
             yield document.finding(
                 document.line_at(pin.end()),
                 "old-kernels",
                 f"kernels{wanted} allows only releases that read model-type repositories",
-                UPGRADE,
+                upgrade_remedy(max(admitted, key=releases.release_of)),
             )
 
 
-def _admits_only_old_releases(text: str) -> bool:
+def _admitted_releases(text: str) -> list[str]:
     try:
         wanted = SpecifierSet(text)
     except InvalidSpecifier:
-        return False
+        return []
     named = [clause.version.removesuffix(".*") for clause in wanted]
     if not all(version.startswith("0.") for version in named):
-        return False
+        return []
     candidates = [*named, *(f"0.{minor}.99" for minor in range(100))]
-    admitted = [version for version in candidates if wanted.contains(version, prereleases=True)]
-    return bool(admitted) and all(map(is_old_release, admitted))
+    return [version for version in candidates if wanted.contains(version, prereleases=True)]
+
+
+def upgrade_remedy(version: str) -> str:
+    upgrade = f"require `kernels>={dotted(releases.READS_KERNEL_REPOS.since)}`"
+    if releases.release_of(version) < releases.OLDEST:
+        return upgrade
+    return f"{upgrade}; or keep this release and run it under `kernel-lock run`"
 
 
 def is_old_release(version: str) -> bool:

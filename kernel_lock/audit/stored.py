@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_lock.audit.documents import Document
-from kernel_lock.audit.references import UPGRADE, KnownKernels, is_old_release
+from kernel_lock.audit.references import KnownKernels, is_old_release, upgrade_remedy
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
 from kernel_lock.lock.kernels_json import parse_upstream_lock
@@ -25,7 +25,7 @@ def audit_folder(folder: Path, kernels: KnownKernels) -> Iterator[Finding]:
             yield Finding(
                 code="old-kernels",
                 message=f"kernels {version} is installed, and reads only model-type repositories",
-                remedy=UPGRADE,
+                remedy=upgrade_remedy(version),
                 location=str(installed),
             )
     kind, *name = folder.name.split("--")

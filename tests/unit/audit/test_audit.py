@@ -55,6 +55,24 @@ LEGACY = [
     ("environment.yml", "dependencies:\n  - kernels=0.11", "kernels>=0.14"),
     ("uv.lock", 'name = "kernels"\nversion = "0.12.3"', "kernels>=0.14"),
     ("pyproject.toml", '[tool.kernels.dependencies]\n"me/op" = ">=0.1"', '"me/op" = 1'),
+    ("poetry.lock", 'name = "kernels"\nversion = "0.13.0"', "kernels>=0.14"),
+    ("requirements.txt", "# The Hub's\nKernels<0.14  # held", "kernels>=0.14"),
+    (
+        "Dockerfile",
+        """FROM x\nRUN python -c 'snapshot_download("kernels-community/x")'""",
+        'repo_type="kernel"',
+    ),
+    (
+        "get.sh",
+        """python3 -c "import kernels\nkernels.get_kernel(\\"me/op\\")" """,
+        "kernel-lock add me/op",
+    ),
+    ("get.sh", "python - <<'END'\n  get_kernel('me/op')\nEND", "kernel-lock add me/op"),
+    (
+        "a.py",
+        "\nget_local_kernel(Path(snapshot_download(name, repo_type='kernel', revision='v1')))",
+        "load it with `get_kernel`",
+    ),
 ]
 HEALTHY = [
     (
@@ -81,6 +99,11 @@ HEALTHY = [
     ("train.cfg", "kernels = 0.5"),
     ("a.py", 'def f(): r = "Qwen/Qwen3"; snapshot_download(r)\ndef g(): r = "kernels-community/a"'),
     ("long.py", f"{IMPORT}({'+'.join('a' * 600)}).sum()"),
+    ("requirements.txt", "torch  # was kernels<0.14\n# kernels==0.12.3"),
+    ("a.py", f'"""Needs kernels<0.14, from {HUB}/kernels-community/relu."""\n# kernels<0.14'),
+    ("README.md", f"pip install 'kernels<0.14' && git clone {HUB}/kernels-community/relu"),
+    ("poetry.lock", '[package.extras]\nhub-kernels = ["kernels (>=0.10.2,<0.11)"]'),
+    ("train.log.1", "Collecting kernels==0.12.3"),
     ("data.json", '[{"kernel": 1}]'),
 ]
 
@@ -157,3 +180,18 @@ def test_other_peoples_code_is_audited_only_when_named(tmp_path, folder):
     (package / "a.py").write_text(f'{IMPORT}get_kernel("me/op")')
     assert problems(tmp_path) == []
     assert [each.code for each in problems(package)] == ["unversioned-call"]
+
+
+def test_a_call_whose_version_may_be_unpacked_is_a_note(tmp_path):
+    (tmp_path / "a.py").write_text(f'{IMPORT}get_kernel("o/n", **extra)')
+    note, _ = audit([str(tmp_path)])
+    assert (note.code, note.severity) == ("unversioned-call", "note")
+
+
+@pytest.mark.parametrize(
+    ("pin", "can_stay"), [("==0.11.7", False), ("<0.12", False), ("<0.13", True)]
+)
+def test_only_a_release_that_we_support_may_be_kept(tmp_path, pin, can_stay):
+    (tmp_path / "requirements.txt").write_text(f"kernels{pin}")
+    (finding,) = problems(tmp_path)
+    assert ("keep this release" in finding.remedy) == can_stay
