@@ -1,5 +1,6 @@
 """Typed access to parsed TOML and JSON, with errors that point at the key."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -58,8 +59,12 @@ class Document:
         line = self.line_of(f"\n{_CONFLICT}")
         return 1 if self.text.startswith(_CONFLICT) else line and line + 1
 
-    def line_of(self, fragment: str) -> int | None:
-        position = self.text.find(fragment)
+    def line_of(self, fragment: str, start: int = 0) -> int | None:
+        """Of the fragment as a whole string after `start`, else wherever it first stands."""
+        quoted = rf"""(?m)^[^#\n]*["']{re.escape(fragment)}["']"""
+        found = re.compile(quoted).search(self.text, start) if start else None
+        places = [found.start() if found else -1, self.text.find(fragment, start)]
+        position = next((each for each in places if each >= 0), self.text.find(fragment))
         return self.text.count("\n", 0, position) + 1 if fragment and position >= 0 else None
 
     def place(self, line: int | None) -> str:
@@ -98,8 +103,19 @@ class Table:
         # Text search can't tell repeated keys apart, so only a unique one gives a line.
         if not near and self._document.text.count(f"{key} =") == 1:
             near = f"{key} ="
-        line = self._document.line_of(near)
+        line = self._document.line_of(near, start=self._position_of(key))
         self._document.fail(f"`{self.name(key)}` {problem}", line=line, remedy=remedy)
+
+    def _position_of(self, key: str) -> int:
+        """Where the text gets to the key, by way of the tables around it."""
+        position = 0
+        for name in re.sub(r"\[\d+\]", "", self.name(key)).split("."):
+            as_key = (
+                rf"""(?m)^(?:[^#\n]*?[.,{{\[])?[ \t]*["']?({re.escape(name)})["']?[ \t]*[=.\]]"""
+            )
+            if found := re.compile(as_key).search(self._document.text, position):
+                position = found.start()
+        return position
 
     def get(self, key: str, kind: type[Value]) -> Value | None:
         self._read.add(key)

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from kernel_lock.project.declarations import parse_pyproject
 from tests.unit.make import declarations, refusal, spec, specs
 
 OVERRIDES = 'overrides = { "org/held@v1" = "org/held@abcdef0", "org/gelu@v1" = false }'
@@ -50,3 +53,15 @@ def test_an_override_that_looks_misspelt_is_doubted():
     assert list(declared.doubtful_overrides(locked=())) == [
         "the override for org/deepgemm@v1 matches no declared kernel; did you mean org/deep-gemm?"
     ]
+
+
+def test_a_bad_spec_is_named_by_its_own_line_when_its_word_stands_elsewhere_too():
+    text = """[project]
+        keywords = ["relu", "kernels"]
+        description = "A faster relu"
+        [tool.kernel-lock]
+        kernels = [  # not "relu"
+            "org/relu@v1",
+            "relu",
+        ]"""
+    assert refusal(parse_pyproject, text, Path("a.toml"))[0].startswith("a.toml:7: ")
