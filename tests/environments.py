@@ -74,7 +74,16 @@ def pretend_h100(python):
     torch = site_packages(python) / "torch"
     torch.mkdir()
     (torch / "version.py").write_text("__version__ = '2.9.1+cu128'; cuda = '12.8'; hip = None")
-    (torch / "__init__.py").write_text(
-        "from types import SimpleNamespace as S\n"
-        "cuda = S(is_available=lambda: True, get_device_properties=lambda _: S(major=9, minor=0))"
-    )
+    (torch / "__init__.py").write_text(_TORCH_OF_AN_H100)
+
+
+_TORCH_OF_AN_H100 = """
+from types import SimpleNamespace as S
+from . import version
+__version__, compiled_with_cxx11_abi, GPU = version.__version__, lambda: True, (9, 0)
+cuda = S(
+    is_available=lambda: True,
+    get_device_capability=lambda: GPU,
+    get_device_properties=lambda _: S(major=GPU[0], minor=GPU[1]),
+)
+"""

@@ -1,59 +1,78 @@
-"""Would each locked kernel load on this machine?"""
+"""Would each locked kernel load on this machine? A rehearsal decides, and the lock explains."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from kernel_lock.cache.cache import Cache
 from kernel_lock.checks.askers import assumptions
-from kernel_lock.checks.check import missing_build_finding
-from kernel_lock.environment.interpreter import ScriptError, run_script
+from kernel_lock.checks.obstacles import missing_build_finding, obstacles
+from kernel_lock.checks.rehearsal import rehearse
 from kernel_lock.environment.machine import Machine
-from kernel_lock.findings import Finding, finding_of
+from kernel_lock.findings import Finding
 from kernel_lock.lock.model import Build, Lock, Pin
-from kernel_lock.targets.loadable import is_below_minver, why_unloadable
-from kernel_lock.targets.selection import select_here
+from kernel_lock.lock.spec import Spec
+from kernel_lock.needs.transformers import HARDWARE
+from kernel_lock.targets.selection import Selection, select_here
 from kernel_lock.targets.target import NoTorchError
 from kernel_lock.text import count, some
 
 
-def examine_builds(lock: Lock, lock_path: Path, machine: Machine, *, load: bool) -> list[Finding]:
+def examine_builds(
+    lock: Lock, lock_path: Path, machine: Machine, *, can_load: bool, load: bool
+) -> list[Finding]:
+    """Unless it `can_load`, which takes a usable `kernels`, the lock alone decides."""
     try:
         selection = select_here(lock, machine.target)
     except NoTorchError as error:
         remedy = "install torch, or name the job's interpreter with `--python`"
         return [Finding(code="torch-missing", message=error.cause, remedy=remedy)]
-    findings = [missing_build_finding(each) for each in selection.missing]
+    needed = [pin for spec, pin in lock.pins.items() if spec in selection.needed]
+    roots = [pin for pin in needed if not pin.required_by]
+    failures = None
+    if can_load:
+        failures = rehearse(roots, lock, lock_path, machine.python, run_code=load)
+
+    # Old releases load a build for the wrong GPU, which then fails at its first call.
+    findings = [*map(missing_build_finding, selection.missing)]
+    ready: set[Spec] = set()
+    for root in roots:
+        pins = lock.with_dependencies(root, selection.builds_of)
+        is_missing = any(each.spec == pin.spec for each in selection.missing for pin in pins)
+        if failures is None or root.spec in failures:
+            causes = [each for pin in pins for each in _causes(pin, selection, machine)]
+            if failures and not (causes or is_missing):
+                causes = [_unexplained(root, failures[root.spec], load)]
+            findings += causes
+            is_missing |= bool(causes)
+        if not is_missing:
+            ready.update(pin.spec for pin in pins)
     findings += assumptions(lock, [machine.target])
-    ready = []
-    for pin, builds in selection:
-        if pin.spec not in selection.needed:
-            continue
-        found = [
-            finding
-            for build in builds
-            for finding in (*_in_the_cache(pin, build), *_requirements(pin, build, machine))
-        ]
-        if not found and not any(each.spec == pin.spec for each in selection.missing):
-            ready.append(pin)
-        findings += [*found, *_remarks(pin)]
-    # A kernel can't be imported before what it depends on is in order.
-    if load and machine.kernels and len(ready) == len(selection.needed):
-        failures = {
-            pin.spec: failure for pin in ready if (failure := _load(pin, lock_path, machine))
-        }
-        ready = [pin for pin in ready if pin.spec not in failures]
-        return [
-            *findings,
-            *failures.values(),
-            *_summary(ready, machine, "cached, intact and imported"),
-        ]
-    return [*findings, *_summary(ready, machine, "cached and intact")]
-
-
-def _summary(ready: list[Pin], machine: Machine, state: str) -> Iterator[Finding]:
+    findings += [finding for pin in needed for finding in _remarks(pin, machine)]
     if ready:
+        state = (
+            "cached, intact and imported" if load and failures is not None else "cached and intact"
+        )
         message = f"{count(len(ready), 'kernel')} {state} for {machine.target.name}"
-        yield Finding(code="ready", severity="ok", message=message)
+        findings.append(Finding(code="ready", severity="ok", message=message))
+    return list(dict.fromkeys(findings))
+
+
+def _causes(pin: Pin, selection: Selection, machine: Machine) -> Iterator[Finding]:
+    for build in selection.builds_of(pin.spec):
+        yield from _in_the_cache(pin, build)
+        if machine.kernels:
+            upgrade = f"run `{machine.install_command('kernels>={}')}`"
+            yield from obstacles(pin, build, selection.lock, machine.kernels, upgrade)
+            yield from _python_depends(pin, build, machine)
+
+
+def _unexplained(pin: Pin, reason: str, was_imported: bool) -> Finding:
+    return Finding(
+        code="load-failed",
+        message=f"cannot {'import' if was_imported else 'load'} {pin.spec}: {reason}",
+        remedy="check that torch is the build that this kernel was compiled for; if it is, "
+        f"pin another commit with `kernel-lock update {pin.spec.repo} --precise COMMIT`",
+    )
 
 
 def _in_the_cache(pin: Pin, build: Build) -> Iterator[Finding]:
@@ -72,24 +91,14 @@ def _in_the_cache(pin: Pin, build: Build) -> Iterator[Finding]:
         )
 
 
-def _requirements(pin: Pin, build: Build, machine: Machine) -> Iterator[Finding]:
-    if machine.kernels is None:
-        return
-    if is_below_minver(build, machine.kernels):
-        yield Finding(
-            code="kernels-minver",
-            message=f"{pin.spec} needs kernels {build.kernels_minver}, not {machine.kernels}",
-            remedy=f"run `{machine.pip_install(f'kernels>={build.kernels_minver}')}`",
-        )
-    elif error := why_unloadable(pin, build, machine.kernels):
-        yield finding_of(error, "unloadable")
+def _python_depends(pin: Pin, build: Build, machine: Machine) -> Iterator[Finding]:
     for name in build.python_depends:
         missing = machine.missing_packages.get(name)
         if missing:
             yield Finding(
                 code="python-depends",
                 message=f"{pin.spec} needs the Python package {some(missing)}",
-                remedy=f"run `{machine.pip_install(*missing)}`",
+                remedy=f"run `{machine.install_command(*missing)}`",
             )
         elif missing is None and machine.missing_packages:
             yield Finding(
@@ -99,7 +108,7 @@ def _requirements(pin: Pin, build: Build, machine: Machine) -> Iterator[Finding]
             )
 
 
-def _remarks(pin: Pin) -> Iterator[Finding]:
+def _remarks(pin: Pin, machine: Machine) -> Iterator[Finding]:
     if not (pin.trusted_publisher or pin.is_fork):
         yield Finding(
             code="untrusted",
@@ -113,22 +122,13 @@ def _remarks(pin: Pin) -> Iterator[Finding]:
             message=f"{pin.spec} is pinned in a model-type repository, which the Hub is removing",
             remedy="move to a version in its kernel-type repository, or keep a bundle",
         )
-
-
-def _load(pin: Pin, lock_path: Path, machine: Machine) -> Finding | None:
-    try:
-        run_script(
-            "load",
-            [pin.spec.repo, pin.commit],
-            purpose=f"import {pin.spec}",
-            python=machine.python,
-            environment={"KERNEL_LOCK": str(lock_path), "KERNEL_LOCK_FROM": ""},
+    target = machine.target
+    runs_deep_gemm = target.gpu and target.meets(HARDWARE["deep-gemm"]) and machine.transformers
+    if pin.spec.repo_key.endswith("/deep-gemm") and runs_deep_gemm and not machine.has_nvcc:
+        yield Finding(
+            code="no-nvcc",
+            severity="note",
+            message=f"{pin.spec} compiles with nvcc, and there is none: "
+            "transformers will use the slower Triton kernel",
+            remedy="install the CUDA toolkit, and set CUDA_HOME",
         )
-    except ScriptError as error:
-        return Finding(
-            code="load-failed",
-            message=error.cause,
-            remedy="check that torch is the build that this kernel was compiled for; if it is, "
-            f"pin another commit with `kernel-lock update {pin.spec.repo} --precise COMMIT`",
-        )
-    return None

@@ -1,16 +1,27 @@
 """The offline gate: does the lock still say what the project needs?"""
 
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
 from kernel_lock.checks.askers import assumptions, check_askers
-from kernel_lock.findings import Finding, with_verdict
+from kernel_lock.checks.obstacles import missing_build_finding, obstacles
+from kernel_lock.environment.machine import Machine, probe
+from kernel_lock.findings import Finding, finding_of, with_verdict
+from kernel_lock.lock.kernels_json import read_upstream_lock
 from kernel_lock.lock.model import Lock
-from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.reader import no_lock_at, read_lock
+from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.declarations import Declarations
-from kernel_lock.project.discovery import Project
+from kernel_lock.project.discovery import LOCK_NAME, Project
 from kernel_lock.project.staleness import differences
 from kernel_lock.resolve.signatures import unverified_builds
-from kernel_lock.targets.selection import MissingBuild, NotLocked, select
+from kernel_lock.targets.releases import NEWEST, release_of
+from kernel_lock.targets.selection import select
 from kernel_lock.targets.target import Target
+from kernel_lock.targets.variant import dotted
 from kernel_lock.text import command, count, some
 
 
@@ -18,14 +29,18 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
     """`targets` stand in for the declared ones. With them, a lock is enough."""
     declarations = project.pyproject.declarations if targets else project.declarations()
     if declarations and not project.lock_path.exists():
-        message = f"there is no lock at {project.lock_path}"
-        return [Finding(code="no-lock", message=message, remedy="run `kernel-lock lock`")]
+        return [finding_of(no_lock_at(project.lock_path, "run `kernel-lock lock`"), "no-lock")]
     lock = read_lock(project.lock_path)
     targets = targets or list(project.targets)
     findings = check_declarations(declarations, lock) if declarations else []
     lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
-    findings += map(missing_build_finding, select(lock, targets).missing)
+    machine = probe(python, gpu=False)
+    findings += check_upstream_lock(project, lock)
+    findings += dict.fromkeys(
+        f for each in targets for f in _on_target(lock, each, machine.kernels)
+    )
     findings += [*assumptions(lock, targets), *of_askers]
+    findings += () if python else _note_other_environment(project, machine)
     scope = f", with builds for {count(len(targets), 'target')}" if targets else ""
     message = f"{project.lock_path.name} is up to date: {count(len(lock.pins), 'kernel')}{scope}"
     return with_verdict(findings, "up-to-date", message)
@@ -40,14 +55,47 @@ def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
     return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
 
 
-def missing_build_finding(missing: MissingBuild | NotLocked) -> Finding:
-    spec = missing.spec
-    if isinstance(missing, NotLocked):
-        remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"
-        return Finding(code="not-locked", message=str(missing), remedy=remedy)
-    return Finding(
-        code="wrong-gpu" if missing.wrong_gpu else "no-build",
-        message=str(missing),
-        remedy=f"run `{command('update', spec)}` in case a build was added; "
-        f'or decline it with the override "{spec}" = false',
+def check_upstream_lock(project: Project, lock: Lock) -> list[Finding]:
+    """`load_kernel` and its kin take their commit from it, and ours must have that commit."""
+    path = project.folder / LOCK_NAME
+    return [
+        Finding(
+            code="upstream-lock",
+            message=f"{path.name} of the `kernels` package pins {pin.repo} at {pin.commit[:7]}, "
+            f"which {project.lock_path.name} lacks, so `load_kernel` would be refused",
+            remedy=f"run `kernel-lock import` to follow it, or `{command('export', path.name)}` "
+            "to make it follow; delete it if no code reads it",
+        )
+        for pin in read_upstream_lock(path)
+        if not lock.covers(Spec(pin.repo, pin.commit))
+        and not any(spec.repo_key == pin.repo.lower() for spec in lock.declined)
+    ]
+
+
+def _on_target(lock: Lock, target: Target, installed: str | None) -> Iterator[Finding]:
+    """A target that names no release of `kernels` runs the installed one."""
+    if target.kernels and target.kernels != release_of(installed):
+        installed = f"{dotted(target.kernels)}.99"
+    selection = select(
+        lock, [replace(target, kernels=release_of(installed)) if installed else target]
     )
+    yield from map(missing_build_finding, selection.missing)
+    for pin, builds in selection:
+        for build in builds if pin.spec in selection.needed else ():
+            yield from obstacles(pin, build, lock, installed or f"{dotted(NEWEST)}.99")
+
+
+def _note_other_environment(project: Project, machine: Machine) -> Iterator[Finding]:
+    """As under `uvx` or pipx, whose environment is not the job's."""
+    ours = Path(machine.python).parent.parent
+    folders = [Path(os.environ.get("VIRTUAL_ENV") or ours), project.folder / ".venv"]
+    other = next((each for each in folders if each.is_dir() and not each.samefile(ours)), None)
+    if other or not machine.target.has_framework:
+        yield Finding(
+            code="other-environment",
+            severity="note",
+            message=f"the libraries of {other} were not checked, only those of {machine.python}"
+            if other
+            else f"{machine.python} has no torch, so the job's libraries were not checked",
+            remedy=f"run `{command('check', '--python', other or 'PATH')}`",
+        )

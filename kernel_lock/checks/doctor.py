@@ -1,104 +1,94 @@
 """Is this environment ready to run a job from the lock?"""
 
-import os
-import shlex
-from collections.abc import Iterator
-from pathlib import Path
+from contextlib import suppress
 
+from kernel_lock.checks.activation import examine_activation
 from kernel_lock.checks.askers import check_askers
 from kernel_lock.checks.builds import examine_builds
-from kernel_lock.checks.check import check_declarations
+from kernel_lock.checks.check import check_declarations, check_upstream_lock
 from kernel_lock.checks.variables import examine_variables
-from kernel_lock.environment.interpreter import has_hook
 from kernel_lock.environment.machine import Machine, probe
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
+from kernel_lock.lock.asker import PROJECT
+from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.needs.libraries import Libraries
-from kernel_lock.project.discovery import Project, find_lock, find_project
-from kernel_lock.runtime.activation import hook
+from kernel_lock.needs.transformers import Transformers
+from kernel_lock.project.discovery import find_project
 from kernel_lock.targets import releases
 from kernel_lock.targets.variant import dotted
 
 
 def examine(
-    location: str | None, *, python: str | None = None, load: bool = False
+    location: str | None,
+    *,
+    python: str | None = None,
+    load: bool = False,
+    require_lock: bool = False,
 ) -> list[Finding]:
     machine = probe(python)
-    findings = [*_packages(machine), *examine_variables()]
     try:
         project = find_project(location)
         lock, declarations = read_lock(project.lock_path), project.pyproject.declarations
     except KernelLockError as error:
-        return [*findings, *_hook(machine, python, None), finding_of(error, "no-lock")]
-    findings += _hook(machine, python, project)
+        return [
+            _kernels_package(machine, Lock()),
+            *examine_variables(),
+            *examine_activation(python, None, required=require_lock),
+            finding_of(error, "no-lock"),
+        ]
+    findings = [package := _kernels_package(machine, lock), *examine_variables()]
+    findings += examine_activation(python, project.lock_path, required=require_lock)
     if declarations:
         findings += check_declarations(declarations, lock)
-    findings += examine_builds(lock, project.lock_path, machine, load=load)
-    if load:  # Importing the libraries takes seconds, so it goes with the slow check.
-        try:
-            findings += check_askers(declarations, lock, Libraries(project.folder, python))[1]
-        except KernelLockError as error:
-            findings.append(finding_of(error, "library-broken"))
-    return findings
+    findings += check_upstream_lock(project, lock)
+    if load:  # Asking the libraries takes seconds, so it goes with the slow check.
+        lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
+        findings += of_askers
+    if any(each.kind != "caller" for each in lock.askers) and not (load and declarations):
+        findings.append(
+            Finding(
+                code="not-checked",
+                severity="note",
+                message="models and packages were not held to the installed libraries",
+                remedy="run `kernel-lock check` in the project",
+            )
+        )
+    can_load = package.severity != "problem"
+    return findings + examine_builds(lock, project.lock_path, machine, can_load=can_load, load=load)
 
 
-def _packages(machine: Machine) -> Iterator[Finding]:
+def _kernels_package(machine: Machine, lock: Lock) -> Finding:
     oldest = dotted(releases.OLDEST)
     accepted = machine.kernels_accepted
     wanted = ",".join(sorted(map(str, accepted), reverse=True)) if accepted else f">={oldest}"
-    remedy = f"run `{machine.pip_install(f'kernels{wanted}')}`"
+    remedy = f"run `{machine.install_command(f'kernels{wanted}')}`"
     if machine.kernels is None:
-        yield Finding(code="kernels-missing", message="`kernels` is not installed", remedy=remedy)
-    elif accepted and not accepted.contains(machine.kernels, prereleases=True):
-        yield Finding(
+        return Finding(code="kernels-missing", message="`kernels` is not installed", remedy=remedy)
+    if releases.release_of(machine.kernels) < releases.OLDEST:
+        message = f"kernels {machine.kernels} is older than {oldest}, which kernel-lock needs"
+        return Finding(code="kernels-version", message=message, remedy=remedy)
+    if accepted and not accepted.contains(machine.kernels, prereleases=True):
+        is_used = _transformers_uses_kernels(machine)
+        return Finding(
             code="kernels-version",
+            severity="note" if is_used or _is_all_the_projects_own(lock) else "problem",
             message=f"transformers {machine.transformers} needs kernels{wanted}, "
-            f"and ignores the installed {machine.kernels}",
+            f"{'but still uses' if is_used else 'and ignores'} the installed {machine.kernels}",
             remedy=remedy,
         )
-    elif releases.release_of(machine.kernels) < releases.OLDEST:
-        message = f"kernels {machine.kernels} is older than {oldest}, which kernel-lock needs"
-        yield Finding(code="kernels-version", message=message, remedy=remedy)
-    else:
-        beside = f", as transformers {machine.transformers} needs" if accepted else ""
-        yield Finding(code="kernels", severity="ok", message=f"kernels {machine.kernels}{beside}")
+    beside = f", as transformers {machine.transformers} needs" if accepted else ""
+    return Finding(code="kernels", severity="ok", message=f"kernels {machine.kernels}{beside}")
 
 
-def _hook(machine: Machine, python: str | None, project: Project | None) -> Iterator[Finding]:
-    location = os.environ.get("KERNEL_LOCK")
-    if not has_hook([machine.python]):
-        # After `activate()`, this process is locked all the same. Its children are not.
-        is_active = python is None and hook.location is not None
-        yield Finding(
-            code="hook-missing",
-            severity="note" if is_active else "problem",
-            message=f"{machine.python} lacks the start-up hook, so it ignores KERNEL_LOCK",
-            remedy="install kernel-lock in that Python's own environment, "
-            "not with `--target`, pipx or uvx",
-        )
-    elif project and not location:
-        yield Finding(
-            code="hook-off",
-            severity="note",
-            message="the hook is installed, and switched off in this shell",
-            remedy="start the job with `kernel-lock run --`, or "
-            f"`export KERNEL_LOCK={shlex.quote(str(project.lock_path))}`",
-        )
-    elif project and location and not _leads_to(location, project.lock_path):
-        yield Finding(
-            code="other-lock",
-            message=f"KERNEL_LOCK is {location}, so a job would not use {project.lock_path}",
-            remedy=f"run `export KERNEL_LOCK={shlex.quote(str(project.lock_path))}`",
-        )
-    elif project:
-        yield Finding(
-            code="hook", severity="ok", message=f"the hook is on, for {project.lock_path}"
-        )
+def _is_all_the_projects_own(lock: Lock) -> bool:
+    roots = [spec for spec, pin in lock.pins.items() if not pin.required_by]
+    return {tuple(each.name for each in lock.askers_of(spec)) for spec in roots} == {(PROJECT,)}
 
 
-def _leads_to(location: str, lock_path: Path) -> bool:
-    try:
-        return find_lock(location).samefile(lock_path)
-    except (KernelLockError, OSError):
-        return False
+def _transformers_uses_kernels(machine: Machine) -> bool:
+    """Older releases state a range, and take whatever they can import."""
+    with suppress(KernelLockError):
+        return Transformers(machine.python).has_layers
+    return False

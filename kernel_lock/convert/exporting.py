@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.kernels_json import (
     parse_upstream_lock,
+    read_upstream_lock,
     second_generation_entry,
     third_generation_entry,
 )
@@ -39,6 +40,14 @@ def write_export(path: Path, text: str) -> None:
             ) from None
     with file_errors(f"write {path}"), replacing(path) as file:
         file.write(text.encode())
+
+
+def dropped_hashes(upstream_locks: Iterable[Path]) -> list[str]:
+    """Warnings for what these JSON locks have, and an export that stands in for them won't."""
+    repos = {
+        pin.repo for path in upstream_locks for pin in read_upstream_lock(path) if pin.has_hash
+    }
+    return [f"the `lock.hash` of {repo} is left out" for repo in sorted(repos)]
 
 
 def export_warnings(lock: Lock, release: Release) -> Iterator[str]:

@@ -50,6 +50,8 @@ def _import(
 ) -> Lock:
     before, warnings = draft.declarations, draft.outcome.warnings
     for spec, entry in sorted(imported.items(), key=lambda item: item[0]):
+        if entry.has_hash:
+            warnings.append(f"the `lock.hash` of {spec} is not kept, so `export` will leave it out")
         if spec in before.overrides:
             warnings.append(f"{spec} follows its override, not the import")
         else:

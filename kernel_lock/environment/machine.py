@@ -23,6 +23,9 @@ class Machine:
     """The releases of `kernels` that the installed transformers works with."""
     missing_packages: dict[str, list[str]]
     """For each name that `python-depends` may hold, what would have to be installed."""
+    is_uvs: bool
+    """Whether uv made the environment, which then has no pip."""
+    has_nvcc: bool
 
     def target_to_declare(self) -> Target:
         """The release of `kernels` is left open, so that it stays true after an upgrade."""
@@ -30,7 +33,9 @@ class Machine:
             raise no_torch()
         return replace(self.target, kernels=None)
 
-    def pip_install(self, *requirements: str) -> str:
+    def install_command(self, *requirements: str) -> str:
+        if self.is_uvs:
+            return shlex.join(["uv", "pip", "install", "--python", self.python, *requirements])
         return shlex.join([self.python, "-m", "pip", "install", *requirements])
 
 
@@ -72,6 +77,8 @@ def _machine(facts: dict[str, Any]) -> Machine:
         transformers=facts["transformers"],
         kernels_accepted=_accepted_kernels(facts.get("transformers_requires") or []),
         missing_packages=facts["python_depends"],
+        is_uvs=facts["is_uvs"],
+        has_nvcc=facts["has_nvcc"],
     )
 
 

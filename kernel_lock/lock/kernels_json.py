@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernel_lock import limits
 from kernel_lock.lock.model import Pin
+from kernel_lock.lock.reader import is_upstream_lock
 from kernel_lock.lock.spec import Spec, is_commit
 from kernel_lock.lock.table import Document, Table
+from kernel_lock.util.fs import read_text
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,8 @@ class UpstreamPin:
     """Generation 2 has a hash for each build."""
     file_ids: Mapping[str, str] = field(default_factory=dict)
     """Generation 1 has git's id for each file."""
+    has_hash: bool = False
+    """Generation 3 can have a `lock.hash`, which our lock doesn't keep."""
 
 
 def parse_upstream_lock(text: str, path: Path) -> list[UpstreamPin]:
@@ -35,7 +40,10 @@ def parse_upstream_lock(text: str, path: Path) -> list[UpstreamPin]:
 def _entry(entry: Table) -> UpstreamPin:
     if "dependency" in entry.values:
         spec = dependency_spec(entry.table("dependency"))
-        return UpstreamPin(spec.repo, _commit(entry.table("lock"), "commit"), spec.ref)
+        lock = entry.table("lock")
+        return UpstreamPin(
+            spec.repo, _commit(lock, "commit"), spec.ref, has_hash="hash" in lock.values
+        )
     variants = entry.table("variants")
     for name in variants.values:
         if variants.table(name).get("hash_type", str) not in (None, "git_lfs_concat"):
@@ -91,3 +99,10 @@ def third_generation_entry(pin: Pin) -> dict[str, object]:
     if pin.spec.major is not None:
         wanted = {"version": pin.spec.major}
     return {"dependency": {"repo-id": pin.repo, **wanted}, "lock": {"commit": pin.commit}}
+
+
+def read_upstream_lock(path: Path) -> list[UpstreamPin]:
+    """Empty if there is no such lock there."""
+    if not is_upstream_lock(path):
+        return []
+    return parse_upstream_lock(read_text(path, limits.LOCK_BYTES), path)

@@ -1,7 +1,7 @@
 """What a lock says, apart from how it is written."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -121,6 +121,18 @@ class Lock:
         """Empty for a mere dependency. A declared kernel with no asker is needed everywhere."""
         needs = [asker.needs[pin.spec] for asker in self.askers_of(pin.spec)]
         return [] if pin.required_by else needs or [Need()]
+
+    def with_dependencies(
+        self, root: Pin, builds_of: Callable[[Spec], Iterable[Build]] | None = None
+    ) -> list[Pin]:
+        """Those of all its builds, or of just these."""
+        pins = {root.spec: root}
+        for pin in (queue := [root]):
+            builds = builds_of(pin.spec) if builds_of else pin.builds.values()
+            for spec in (spec for build in builds for spec in build.depends):
+                if (dependency := self.answer(spec)) and dependency.spec not in pins:
+                    queue.append(pins.setdefault(dependency.spec, dependency))
+        return list(pins.values())
 
     def trusts(self, name: str, *, forks: bool = True) -> bool | None:
         """Whether a repository, or a whole publisher, loads with no `trust_remote_code`.

@@ -33,14 +33,21 @@ def _mixed_up(place: str, symptom: str) -> MergeConflictError:
 def read_lock(path: Path, *, lazy: bool = False) -> Lock:
     """Read a lock. With `lazy`, a kernel's builds are parsed only once they are used."""
     if not path.exists():
-        is_switch = path.name.lower() in ("0", "1", "true", "false", "on", "off")
-        raise KernelLockError(
-            f"there is no lock at {path}",
-            "KERNEL_LOCK is a lock's path, not a switch; `off` turns the hook off"
-            if is_switch
-            else "check the path, or run `kernel-lock lock` to write it",
-        )
+        raise no_lock_at(path, "check the path, or run `kernel-lock lock` to write it")
     return parse_lock(read_text(path, limits.LOCK_BYTES), path, lazy=lazy)
+
+
+def no_lock_at(path: Path, remedy: str) -> KernelLockError:
+    cause, usual = f"there is no lock at {path}", path.parent / "kernels.lock"
+    if path.name.lower() in ("0", "1", "true", "false", "on"):
+        remedy = "KERNEL_LOCK is a lock's path, or `off` to turn the hook off"
+    elif path.name == "kernel-lock.toml" and is_upstream_lock(usual):
+        cause += f", and {usual.name} is a JSON lock of the `kernels` package"
+        remedy = (
+            "if `kernels lock` has overwritten ours, restore it from version control; "
+            "else run `kernel-lock import`"
+        )
+    return KernelLockError(cause, remedy)
 
 
 def parse_lock(text: str, name: str | Path, *, lazy: bool = False) -> Lock:
@@ -51,6 +58,14 @@ def parse_lock(text: str, name: str | Path, *, lazy: bool = False) -> Lock:
 
 def is_upstream_format(text: str) -> bool:
     return re.match(r"\s*\[\s*[{\]]", text) is not None
+
+
+def is_upstream_lock(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return is_upstream_format(file.read(256))
+    except OSError:
+        return False
 
 
 def _refuse_other_formats(document: Document) -> None:

@@ -18,7 +18,7 @@ DEVICES = ("cpu", "cuda", "mps", "rocm", "xpu")
 
 # transformers decides these in code, often in the first forward pass, and has no table of them.
 # A call that is not listed may be made anywhere, and the model runs without its kernel.
-_HARDWARE = {
+HARDWARE = {
     name: Condition.parse(text)
     for name, text in {
         "deep-gemm": "cuda and gpu >= 9.0 and gpu < 11.0",
@@ -176,7 +176,7 @@ class Transformers:
 
 
 def _need_of(repo: str) -> Need:
-    when = _HARDWARE.get(repo.rpartition("/")[2])
+    when = HARDWARE.get(repo.rpartition("/")[2])
     return Need(when) if when else Need(optional=True)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.lock.reader import is_upstream_format
+from kernel_lock.lock.reader import is_upstream_lock
 from kernel_lock.project.declarations import TABLE, Declarations, Pyproject, parse_pyproject
 from kernel_lock.targets.target import Target
 from kernel_lock.util.fs import read_text
@@ -83,7 +83,7 @@ def find_project(location: Location = None, *, create: bool = False) -> Project:
             return candidates[-1]
     if create:
         return next((each for each in candidates if each.pyproject_path.is_file()), candidates[0])
-    has_upstream_lock = any(_is_upstream_lock(folder / LOCK_NAME) for folder in folders)
+    has_upstream_lock = any(is_upstream_lock(folder / LOCK_NAME) for folder in folders)
     raise NoProjectError(
         f"there is no `[tool.{TABLE}]` table and no lock of ours in {start} or above it",
         f"run `kernel-lock import` to convert the JSON {LOCK_NAME} of the `kernels` package"
@@ -148,12 +148,12 @@ def _lock_path(folder: Path, pyproject: Pyproject) -> Path:
 def _existing_lock(folder: Path) -> Path | None:
     paths = (folder / LOCK_NAME_BESIDE_UPSTREAM, folder / LOCK_NAME)
     return next(
-        (path for path in paths if os.path.isfile(path) and not _is_upstream_lock(path)), None
+        (path for path in paths if os.path.isfile(path) and not is_upstream_lock(path)), None
     )
 
 
 def _upstream_owns_lock_name(folder: Path, pyproject: Pyproject) -> bool:
-    return pyproject.upstream_dependencies is not None or _is_upstream_lock(folder / LOCK_NAME)
+    return pyproject.upstream_dependencies is not None or is_upstream_lock(folder / LOCK_NAME)
 
 
 def _read_pyproject(folder: Path) -> Pyproject:
@@ -162,11 +162,3 @@ def _read_pyproject(folder: Path) -> Pyproject:
 
 def _pyproject_text(folder: Path) -> str:
     return read_text(folder / PYPROJECT) if os.path.isfile(folder / PYPROJECT) else ""
-
-
-def _is_upstream_lock(path: Path) -> bool:
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return is_upstream_format(file.read(256))
-    except OSError:
-        return False

@@ -31,7 +31,7 @@ class Hook:
     def default_location(self) -> str | None:
         """The lock that applies to a process that starts now, with this one's environment."""
         named = os.environ.get("KERNEL_LOCK")
-        return None if named and named.strip().lower() == "off" else named or self.enabled_lock
+        return None if is_off(named) else named or self.enabled_lock
 
     def switch_on(self, location: str) -> None:
         is_first = self.location is None
@@ -74,6 +74,11 @@ class Hook:
 
 
 hook = Hook()
+
+
+def is_off(variable: str | None) -> bool:
+    """An empty KERNEL_LOCK is not: a mistake in a script must not unlock an enabled environment."""
+    return (variable or "").strip().lower() == "off"
 
 
 def start(enabled_lock: str | None) -> None:

@@ -1,13 +1,16 @@
 """The builds of a lock that some machines need, and the kernels that have none for them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
+from kernel_lock.targets import releases
 from kernel_lock.targets.ranking import choose, mismatches, supports_gpu
 from kernel_lock.targets.target import Target, no_torch
-from kernel_lock.targets.variant import parse_variant
+from kernel_lock.targets.variant import dotted, parse_variant
+from kernel_lock.text import command
 
 _NEAREST_SHOWN = 3
 
@@ -37,6 +40,37 @@ class MissingBuild:
         )
         return f"{self.pin.spec} has no build for {self.target.name} (nearest: {nearest})"
 
+    @property
+    def remedy(self) -> str:
+        others = (
+            f"run `{command('update', self.spec)}` in case a build was added; "
+            f'or decline it with the override "{self.spec}" = false'
+        )
+        cheapest = None if self.wrong_gpu else next(self._ways_out(), None)
+        return f"{cheapest}; or {others}" if cheapest else others
+
+    def _ways_out(self) -> Iterator[str]:
+        """The cheapest first: a newer `kernels`, then the nearest torch, then another toolkit."""
+        target = self.target
+        for release in releases.SUPPORTED if target.kernels else ():
+            if release > (target.kernels or release) and self._fits(
+                replace(target, kernels=release)
+            ):
+                yield f"upgrade `kernels` to {dotted(release)} or later"
+        variants = map(parse_variant, sorted(self.pin.builds, key=self._distance))
+        for variant in variants:
+            if variant and variant.version and variant.framework.startswith("torch"):
+                other = replace(target, torch=variant.version)
+                torch = f"use torch {dotted(variant.version)}"
+                if self._fits(other):
+                    yield torch
+                elif self._fits(replace(other, backend_version=variant.backend_version)):
+                    yield f"{torch} for {variant.backend} {dotted(variant.backend_version)}"
+
+    def _fits(self, target: Target) -> bool:
+        builds = (self.pin.builds[name] for name in choose(self.pin.builds, target))
+        return any(supports_gpu(build.archs, target.gpu) for build in builds)
+
     def _distance(self, name: str) -> tuple[object, ...]:
         variant, target = parse_variant(name), self.target
         if variant is None:
@@ -55,6 +89,7 @@ class NotLocked:
     spec: Spec
     model: str
     target: Target
+    remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"
 
     def __str__(self) -> str:
         return f"{self.model} asks for {self.spec} on {self.target.backend}, and it is not locked"
@@ -118,12 +153,14 @@ def select(lock: Lock, targets: Iterable[Target]) -> Selection:
 
 def _builds_for(target: Target, roots: list[Pin], lock: Lock) -> dict[Spec, list[Build]]:
     """Of these pins, and of all that their builds depend on."""
-    pins, builds = list(roots), {}
-    for pin in pins:  # Grows as dependencies turn up.
-        if pin.spec not in builds:
-            chosen = builds[pin.spec] = [pin.builds[name] for name in choose(pin.builds, target)]
-            pins += filter(None, (lock.answer(spec) for each in chosen for spec in each.depends))
-    return builds
+
+    @cache
+    def builds_of(spec: Spec) -> list[Build]:
+        builds = lock.pins[spec].builds
+        return [builds[name] for name in choose(builds, target)]
+
+    pins = (pin for root in roots for pin in lock.with_dependencies(root, builds_of))
+    return {pin.spec: builds_of(pin.spec) for pin in pins}
 
 
 def _is_needed(pin: Pin, lock: Lock, target: Target) -> bool:

@@ -26,7 +26,7 @@ def sync_job(
         if strict and selection.missing:
             raise KernelLockError(
                 some(selection.missing, limit=10),
-                "use a torch that has a build, or decline the kernel with an override",
+                selection.missing[0].remedy,
             )
         return cache, selection
 

@@ -78,7 +78,7 @@ def test_each_machine_of_a_mixed_fleet_passes_the_gates(box, hub, fleet, tmp_pat
     python = environments.without(tmp_path / "a100", "torch")
     environments.pretend_h100(python)
     torch = environments.site_packages(python) / "torch" / "__init__.py"
-    torch.write_text(torch.read_text().replace("major=9", "major=8"))
+    torch.write_text(torch.read_text().replace("(9, 0)", "(8, 0)"))
     assert "3 kernels cached and intact" in box.cli("doctor", "--python", python).out
     # Where it is asked for, a missing build still counts.
     said = box.refused("sync", "--strict", "--target", f"{CUDA},gpu=10.0")

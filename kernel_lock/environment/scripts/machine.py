@@ -1,12 +1,16 @@
 """The facts by which `kernels` chooses a build."""
 
+import ctypes.util
 import importlib.metadata
 import importlib.util
 import json
+import os
 import platform
 import runpy
+import shutil
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -26,11 +30,35 @@ def report(ask_gpu: bool) -> dict[str, Any]:
         "transformers": _version("transformers"),
         "backend": "metal" if system == "darwin" and _importable("mlx") else "cpu",
         "executable": sys.executable,
+        "is_uvs": _is_made_by_uv(),
+        "has_nvcc": _has_nvcc(),
     }
     if facts["transformers"]:
         facts["transformers_requires"] = importlib.metadata.requires("transformers")
     facts["python_depends"] = _missing_python_depends()
-    return {**facts, **_torch_facts(ask_gpu)} if _importable("torch") else facts
+    return facts | (_torch_facts(ask_gpu) if _importable("torch") else _cuda_runtime())
+
+
+def _is_made_by_uv() -> bool:
+    settings = Path(sys.prefix, "pyvenv.cfg")
+    return settings.is_file() and b"\nuv = " in settings.read_bytes()
+
+
+def _has_nvcc() -> bool:
+    """Where transformers looks for it."""
+    home = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH")
+    on_path = not home and shutil.which("nvcc")
+    return bool(on_path) or Path(home or "/usr/local/cuda", "bin", "nvcc").is_file()
+
+
+def _cuda_runtime() -> dict[str, str]:
+    """Without torch, `kernels` goes by the CUDA runtime that the linker finds."""
+    name, version = ctypes.util.find_library("cudart"), ctypes.c_int()
+    with suppress(OSError):
+        if name and ctypes.CDLL(name).cudaRuntimeGetVersion(ctypes.byref(version)) == 0:
+            major, rest = divmod(version.value, 1000)
+            return {"backend": "cuda", "backend_version": f"{major}.{rest // 10}"}
+    return {}
 
 
 def _torch_facts(ask_gpu: bool) -> dict[str, Any]:

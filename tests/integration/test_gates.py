@@ -1,0 +1,184 @@
+"""`check`, `sync --strict` and `doctor` pass exactly when the offline job loads."""
+
+import json
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from dev.localhub.hub import LocalHub
+from tests import environments
+from tests.support import CUDA, GELU, HERE, RELU, Box, depends_on, loading, publish
+
+THEIRS = "alice/op@v1"
+STABLE_ABI = HERE.replace("torch213-cxx11", "torch-stable-abi210")
+_numbers = count()
+
+
+def codes(box, *arguments, **options):
+    findings = box.json(*arguments, **options)["findings"]
+    return {each["code"]: each for each in findings if each["severity"] != "ok"}
+
+
+def ranked(*choices):
+    """Mostly the first, so that an example has few faults and each of them decides."""
+    return st.sampled_from([choices[0]] * len(choices) + [*choices[1:]])
+
+
+WORLD = {
+    "release": st.sampled_from(["0.14", "0.17", "0.19"]),
+    "variant": ranked(HERE, "torch-cpu", STABLE_ABI, CUDA, "sdk"),
+    "metadata": ranked({}, {"kernels-minver": "0.18.0"}, {"build-layout": "zip"}),
+    "dependency": ranked(None, GELU, THEIRS, "declined"),
+    "is_trusted": ranked(True, False),
+    "cache": ranked("whole", "empty", "edited", "stray", "unlinked"),
+}
+PLAIN = {"release": "0.19", "variant": HERE, "metadata": {}, "dependency": None}
+PLAIN |= {"is_trusted": True, "cache": "whole"}
+
+
+@pytest.mark.full
+@settings(max_examples=14)
+@given(**WORLD)
+@example(**PLAIN | {"dependency": THEIRS})
+@example(**PLAIN | {"dependency": THEIRS, "is_trusted": False})
+@example(**PLAIN | {"dependency": "declined"})
+@example(**PLAIN | {"cache": "stray"})
+@example(**PLAIN | {"release": "0.14", "variant": STABLE_ABI})
+def test_the_gates_pass_exactly_when_the_offline_job_loads(
+    tmp_path, release, variant, metadata, dependency, is_trusted, cache
+):
+    folder = tmp_path / str(next(_numbers))
+    with LocalHub(folder / "hub") as hub:
+        box = Box(folder / "box", hub.url, environments.with_release(release))
+        spec = RELU if is_trusted else "bob/relu@v1"
+        needed = GELU if dependency == "declined" else dependency
+        if needed:
+            publish(hub, needed)
+        facts = {**metadata, **(depends_on(needed) if needed else {})}
+        publish(hub, spec, variants=[variant], metadata=facts, zipped="build-layout" in facts)
+        overrides = f'overrides = {{ "{GELU}" = false }}' * (dependency == "declined")
+        box.declare(extra=overrides)
+        box.cli("add", spec, "--asked-by", "project")
+        synced = box.cli("sync", "--strict", status=None).returncode == 0
+
+    for build in box.cache.glob("*--relu/snapshots/*/build/*"):
+        file = next(path for path in build.iterdir() if path.name != "metadata.json")
+        if cache == "edited":
+            file.write_text("edited")
+        elif cache == "unlinked":
+            file.unlink()
+        elif cache == "stray":
+            (build / "stray.py").touch()
+    if cache == "empty":
+        shutil.rmtree(box.cache, ignore_errors=True)
+    # Each gets the cache as it is now, since a load can repair it.
+    copy = folder / "copy"
+    if box.cache.exists():
+        shutil.copytree(box.cache, copy, symlinks=True)
+    code = loading(spec, "" if is_trusted else "trust_remote_code=True")
+    loads = box.job(code, None, HF_HUB_OFFLINE=1, HF_HUB_CACHE=copy).returncode == 0
+    checked = box.json("check", "--target", HERE)["ok"]
+
+    assert box.json("doctor")["ok"] == loads
+    assert (checked and synced) or not loads
+    if cache == "whole":
+        assert checked == loads
+
+
+def test_an_untrusted_dependency_is_a_problem_until_it_is_declared(box, hub, python_without_torch):
+    box.python = python_without_torch
+    publish(hub, THEIRS, variants=["sdk"])
+    publish(hub, variants=["sdk"], metadata=depends_on(THEIRS))
+    box.cli("add", RELU)
+    box.cli("sync")
+    finding = codes(box, "doctor", "--load", status=1)["untrusted-dependency"]
+    assert finding["message"].startswith(f"{RELU} depends on {THEIRS}")
+    box.cli("add", THEIRS)
+    box.cli("doctor")
+
+
+@pytest.mark.full
+def test_a_missing_build_names_the_cheapest_way_out(box, hub):
+    box.python = environments.with_release("0.14")
+    publish(hub, variants=[STABLE_ABI, HERE.replace("213", "212")])
+    publish(hub, GELU, variants=[HERE.replace("213", each) for each in ("29", "212")])
+    box.cli("add", RELU, GELU, "--asked-by", "project")
+    findings = box.json("check", "--target", box.cli("target").out.strip(), status=1)["findings"]
+    assert [each["remedy"].partition(";")[0] for each in findings] == [
+        "use torch 2.12",
+        "upgrade `kernels` to 0.15 or later",
+    ]
+    assert "hint: use torch 2.12" in box.refused("sync", "--strict")
+
+
+def test_without_torch_sync_fetches_what_kernels_picks(box, hub, python_without_torch):
+    """That is `sdk-cuda` where the linker finds a CUDA runtime."""
+    box.python = python_without_torch
+    publish(hub, variants=["sdk", "sdk-cuda"])
+    box.cli("add", RELU)
+    box.cli("sync", "--strict")
+    code = loading().replace("MARK", "VARIANT")
+    assert box.job(code, HF_HUB_OFFLINE=1).out == box.job(code, KERNEL_LOCK="off").out
+
+
+def test_check_says_when_the_job_s_environment_is_another(locked, python_without_torch):
+    assert "other-environment" not in codes(locked, "check")
+    locked.python = python_without_torch
+    assert "has no torch" in codes(locked, "check")["other-environment"]["message"]
+    (locked.project / ".venv").symlink_to(Path(environments.with_release("0.19")).parent.parent)
+    remedy = codes(locked, "check", status=0)["other-environment"]["remedy"]
+    assert remedy == f"run `kernel-lock check --python {locked.project / '.venv'}`"
+
+
+def json_lock(commit, **more):
+    dependency = {"repo-id": RELU.partition("@")[0], "version": 1}
+    return json.dumps([{"dependency": dependency, "lock": {"commit": commit, **more}}])
+
+
+def test_check_fails_when_upstream_s_lock_has_moved(box, hub, python_without_torch):
+    box.python = python_without_torch
+    box.lock.write_text(json_lock(publish(hub), hash="sha256-abc"))
+    assert "`lock.hash`" in box.cli("import").err and "`lock.hash`" in box.cli("export").err
+    box.cli("check")
+    box.lock.write_text(json_lock(publish(hub, mark="moved")))
+    assert "kernel-lock import" in codes(box, "check", status=1)["upstream-lock"]["remedy"]
+    box.cli("import")
+    box.cli("check")
+
+
+def test_a_lock_that_upstream_has_overwritten_is_named_as_such(locked):
+    locked.lock.write_text(json_lock(locked.pin().commit))
+    assert "`kernels lock` has overwritten ours" in locked.refused("sync")
+    assert "`kernels lock` has overwritten ours" in locked.cli("check", status=1).out
+
+
+@pytest.mark.full
+def test_a_kernels_that_transformers_uses_against_its_own_range_is_a_note(synced):
+    site = environments.site_packages(environments.with_release("0.12"))
+    (synced.folder / "older").mkdir()
+    for entry in site.iterdir():
+        if entry.name.startswith(("transformers", "tokenizers")):
+            (synced.folder / "older" / entry.name).symlink_to(entry)
+    synced.python = environments.with_release("0.14")
+    finding = codes(synced, "doctor", status=0, PYTHONPATH=synced.folder / "older")[
+        "kernels-version"
+    ]
+    assert "but still uses the installed 0.14" in finding["message"]
+
+
+def test_doctor_says_that_deep_gemm_is_passed_over_without_nvcc(box, hub, tmp_path):
+    box.python = environments.without(tmp_path / "env", "torch")
+    environments.pretend_h100(box.python)
+    publish(hub, "kernels-community/deep-gemm@v2", variants=["torch-cuda"])
+    box.cli("add", "kernels-community/deep-gemm@v2")
+    box.cli("sync")
+    assert (
+        "slower Triton" in codes(box, "doctor", status=0, CUDA_HOME=tmp_path)["no-nvcc"]["message"]
+    )
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "nvcc").touch()
+    assert "no-nvcc" not in codes(box, "doctor", CUDA_HOME=tmp_path)
