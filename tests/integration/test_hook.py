@@ -98,7 +98,7 @@ def test_on_imports_nothing_heavy_until_kernels_is_imported(locked):
     added = set(locked.job(code).out.split()) - set(locked.job(code, KERNEL_LOCK="").out.split())
     ours = {"kernel_lock", "kernel_lock.runtime"}
     assert added - {"__future__"} == ours | {
-        f"kernel_lock.runtime.{n}" for n in ("activation", "finder")
+        f"kernel_lock.runtime.{n}" for n in ("activation", "finder", "started_with")
     }
 
 
