@@ -55,7 +55,7 @@ def assumptions(lock: Lock, targets: list[Target]) -> Iterator[Finding]:
 
 
 def _of(answer: Answer, declarations: Declarations, lock: Lock) -> Iterator[Finding]:
-    name = answer.entry.name
+    name = f"the {answer.asker.kind} {answer.entry.name}"
     if answer.why_kept:
         yield _not_checked(name, answer.why_kept)
     wanted = declarations.wanted([answer.asker]) - lock.declined - lock.absent
@@ -64,7 +64,7 @@ def _of(answer: Answer, declarations: Declarations, lock: Lock) -> Iterator[Find
     if new := sorted(wanted - before - own_pins):
         yield Finding(
             code="library-version",
-            message=f"with these libraries, {name} asks for {some(new)}, which the lock lacks",
+            message=f"{name} now asks for {some(new)}, which the lock lacks",
             remedy="run `kernel-lock lock`",
         )
     elif unused := sorted(before - declarations.wanted([answer.asker])):
@@ -79,6 +79,13 @@ def _of(answer: Answer, declarations: Declarations, lock: Lock) -> Iterator[Find
             code="left-out",
             severity="note",
             message=f"{name} can ask for {some(left_out)}, which would be refused",
+        )
+    if absent := sorted(answer.asker.needs.keys() & lock.absent):
+        yield Finding(
+            code="absent",
+            severity="note",
+            message=f"{name} can ask for {some(absent)}, which the Hub did not have",
+            remedy="unless the code falls back, correct its version or run `kernel-lock update`",
         )
 
 

@@ -4,12 +4,13 @@ import click
 
 from kernel_lock.cli import options
 from kernel_lock.cli.outcome import change_project
-from kernel_lock.lock.asker import Need
+from kernel_lock.lock.asker import PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import parse_name
 from kernel_lock.project.discovery import find_project
 from kernel_lock.project.entries import Package, typed_entries
 from kernel_lock.resolve import operations
+from kernel_lock.text import closest
 
 _AS_PASSED = "With --model: as passed to `from_pretrained`."
 
@@ -54,6 +55,8 @@ def command(
         )
     options.only_with("a SPEC", specs, "when", "optional", "asked_by")
     options.only_with("--model", models, *model_options)
+    if asked_by and asked_by.lower() != PROJECT and closest(asked_by, [PROJECT], 0.8):
+        raise click.BadParameter(f"did you mean `{PROJECT}`?", param_hint="--asked-by")
     project = find_project(lock, create=True)
     choices = {name.replace("_", "-"): value for name, value in model_options.items()}
     add = partial(

@@ -26,7 +26,8 @@ _ATTENTION_SETTERS = ("set_attn_implementation", "load_and_register_attn_kernel"
 _COMPATIBLE = "_compatible_flash_implementations"
 _PROBE = re.compile(r"is_flash_attn_(?:(\d)_)?available")
 _OTHER_WORDS = (_LAZY_LOAD, *_ATTENTION_SETTERS, _COMPATIBLE, "kernels_fallback_ok")
-_ATTENTION_ARGUMENT = re.compile(rb"""attn_implementation=(?!["'](?:eager|sdpa)|attn_impl)""")
+_ATTENTION_ARGUMENT = re.compile(rb"attn_implementation *=[^=]")
+ATTENTION_AT_RUN_TIME = "its attention is known only at run time, and may be a kernel"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,10 @@ def _calls_in(root: Path, file: str, code: bytes, loads: Collection[str]) -> Ite
         if isinstance(node, ast.Call):
             place = Call(file=file, line=node.lineno, kind="unknown", name="")
             yield from _requests(module, node, place, loads)
+        elif isinstance(node, ast.Name | ast.Attribute) and _is_passed_on(module, node, loads):
+            yield Call(
+                file=file, line=node.lineno, kind="unknown", name="it is called from elsewhere"
+            )
         elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == _COMPATIBLE:
             for name in _known(module, node.value) or ():
                 yield Call(file=file, line=node.lineno, kind="compatible", name=name)
@@ -85,13 +90,14 @@ def _requests(
 ) -> Iterator[Call]:
     origin = module.origin(node.func)
     function = origin.rpartition(".")[2]
-    first, keywords = next(iter(node.args), None), {k.arg: k.value for k in node.keywords}
+    keywords = {keyword.arg: keyword.value for keyword in node.keywords}
+    first = next(iter(node.args), keywords.get("repo_id"))
     # Other libraries have a `get_kernel` too.
-    is_upstreams = origin.startswith("kernels.") or ".hub_kernels." in origin
+    is_upstreams = _is_upstreams(origin) or not keywords.keys().isdisjoint({"version", "revision"})
     if function in loads:
-        repo = _known(module, first or keywords.get("repo_id"))
-        if isinstance(repo, str) and is_repo(repo):
-            yield _load(module, node, replace(place, kind="load", name=repo))
+        repos, is_all = module.choices(first) if first else ([], False)
+        if is_all and all(isinstance(repo, str) and is_repo(repo) for repo in repos):
+            yield from (_load(module, node, replace(place, kind="load", name=r)) for r in repos)
         elif is_upstreams:
             yield replace(place, name="its repository is known only at run time")
     elif function in _LOCKED_LOADS and is_upstreams:
@@ -104,8 +110,26 @@ def _requests(
         for number in probe[1] or "234":
             yield replace(place, kind="attention", name=f"flash_attention_{number}")
     attention = first if function in _ATTENTION_SETTERS else keywords.get("attn_implementation")
-    if isinstance(name := _known(module, attention), str) and ("/" in name or "flash" in name):
-        yield replace(place, kind="attention", name=name)
+    names, is_all = module.choices(attention) if attention else ([], True)
+    for name in names:
+        if isinstance(name, str) and ("/" in name or "flash" in name):
+            yield replace(place, kind="attention", name=name)
+    if not is_all:
+        yield replace(place, name=ATTENTION_AT_RUN_TIME)
+
+
+def _is_upstreams(origin: str) -> bool:
+    return origin.startswith("kernels.") or ".hub_kernels." in origin
+
+
+def _is_passed_on(module: Module, node: ast.expr, loads: Collection[str]) -> bool:
+    """As in `partial(get_kernel, ...)`. A class is more likely named as a type."""
+    origin, parent = module.origin(node), next(module.ancestors(node))
+    function = origin.rpartition(".")[2]
+    is_value = isinstance(parent, ast.Assign) or (
+        isinstance(parent, ast.Call) and node is not parent.func
+    )
+    return is_value and function in loads and function.islower() and _is_upstreams(origin)
 
 
 def _load(module: Module, node: ast.Call, call: Call) -> Call:

@@ -3,7 +3,8 @@
 import ast
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,20 @@ class Module:
         except (RecursionError, LookupError, TypeError, OSError):
             raise NotConstantError from None
 
+    def choices(self, node: ast.expr, seen: Collection[ast.expr] = ()) -> tuple[list[Any], bool]:
+        """The constants that it may be, as after `if` and `else`, and whether those are all."""
+        with suppress(NotConstantError):
+            return [self.value(node)], True
+        options: Sequence[_Binding] = [None]
+        if isinstance(node, ast.IfExp):
+            options = [node.body, node.orelse]
+        elif isinstance(node, ast.Name):
+            options = self._bindings.get((self._start_of(node)[0], node.id), options)
+        plain = [each for each in options if isinstance(each, ast.expr) and each not in seen]
+        found = [self.choices(each, {*seen, node}) for each in plain]
+        is_all = len(plain) == len(options) and all(is_all for _, is_all in found)
+        return [value for values, _ in found for value in values], is_all
+
     def _value(self, node: ast.expr | None) -> Any:
         match node:
             case ast.Constant(value):
@@ -75,7 +90,9 @@ class Module:
         """The scope in which a dotted name starts, and its parts."""
         first, *rest = ast.unparse(node).split(".")
         if first in ("self", "cls") and rest:
-            return self._class_around(node), rest
+            owners = [scope for scope, name in self._bindings if name == rest[0]]
+            may_be_overridden = sum(isinstance(each, ast.ClassDef) for each in owners) > 1
+            return None if may_be_overridden else self._class_around(node), rest
         scopes = [each for each in self.ancestors(node) if isinstance(each, _Scope)]
         # A function doesn't see the names of the class around it.
         visible = (
@@ -134,6 +151,9 @@ class Module:
                     bindings[next(scopes), name].append(assigned)
                 case ast.Attribute(ast.Name("self" | "cls"), name, ast.Store()):
                     bindings[self._class_around(node), name].append(assigned)
+                case ast.Subscript(ast.Name(name), _, ast.Store()):
+                    for scope in scopes:  # Whichever holds the table that is being changed.
+                        bindings[scope, name].append(None)
                 case ast.arg(name) | ast.FunctionDef(name):
                     bindings[next(scopes), name].append(None)
                 case ast.ClassDef(name):

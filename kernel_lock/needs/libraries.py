@@ -1,11 +1,12 @@
 """Asking the libraries of one environment what the declared models and packages need."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from kernel_lock.environment.interpreter import ScriptError
 from kernel_lock.errors import KernelLockError
@@ -52,21 +53,32 @@ class Libraries:
     ) -> list[Answer]:
         """A model on the Hub keeps its locked configurations, unless they are to be `reread`."""
         known = {asker.key: asker for asker in locked}
+        pairs = [(entry, known.get(entry.asker.key)) for entry in entries]
+        configs = {
+            entry: self._configs(entry, old, api if reread or not old else None)
+            for entry, old in pairs
+            if isinstance(entry, Model)
+        }
+        loads = {
+            model: [Load(_parse(text), dict(model.options)) for text in texts]
+            for model, texts in configs.items()
+        }
+        buildable = [load for each in loads.values() for load in each if not load.is_of_diffusers]
+        built = cache(lambda: build_models(buildable, self._transformers(), self._python))
         answers = []
-        for entry in entries:
-            old = known.get(entry.asker.key)
+        for entry, old in pairs:
             try:
-                if isinstance(entry, Model):
-                    configs = self._configs(entry, old, api if reread or not old else None)
-                    requests = self._model_requests(entry, configs)
+                if isinstance(entry, Package):
+                    answers.append(_answer(entry, old, (), self.package(entry)[1]))
                 else:
-                    configs, requests = (), self.package(entry)[1]
+                    requests = self._model_requests(
+                        loads[entry], lambda x: built()[buildable.index(x)]
+                    )
+                    answers.append(_answer(entry, old, configs[entry], requests))
             except (NotInstalledError, ScriptError) as error:
                 if old is None:
                     raise
                 answers.append(Answer(entry, old, why_kept=error.cause))
-            else:
-                answers.append(_answer(entry, old, configs, requests))
         return answers
 
     def _configs(self, model: Model, old: Asker | None, api: Api | None) -> tuple[str, ...]:
@@ -76,19 +88,20 @@ class Libraries:
             return old.configs
         return read_configs(model, self._folder, api)
 
-    def _model_requests(self, model: Model, configs: Iterable[str]) -> KernelRequests:
-        loads = [Load(_parse(text), dict(model.options)) for text in configs]
-        of_diffusers = [load for load in loads if "_class_name" in load.config]
-        requests = KernelRequests(None)
-        if others := [load for load in loads if load not in of_diffusers]:
-            library = self._transformers()
-            requests = library.new_requests()
-            for load, built in zip(
-                others, build_models(others, library, self._python), strict=True
-            ):
-                add_model(requests, load, built, library)
-        for load in of_diffusers:
-            add_diffusers_model(requests, load, lambda: self._code(Package("diffusers")))
+    def _model_requests(self, loads: list[Load], built: Callable[[Load], Any]) -> KernelRequests:
+        is_diffusers_alone = all(load.is_of_diffusers for load in loads)
+        requests = (
+            KernelRequests(None) if is_diffusers_alone else self._transformers().new_requests()
+        )
+        for load in loads:
+            if load.is_of_diffusers:
+                add_diffusers_model(requests, load, lambda: self._code(Package("diffusers")))
+            else:
+                add_model(requests, load, built(load), self._transformers())
+        if all("attention-backend" in x.options and not x.is_of_diffusers for x in loads):
+            requests.notes.append(
+                "`attention-backend` has no effect, as it is no model of diffusers"
+            )
         return requests
 
 

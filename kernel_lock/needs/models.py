@@ -15,18 +15,27 @@ from kernel_lock.needs.transformers import DEVICES, Transformers
 
 Options = Mapping[str, str | bool]
 
+_DISPATCH = "/attention_dispatch.py"
 # Other methods of quantization are handled by the modules that bear their name.
 _FP8_MODULES = ("finegrained_fp8", "deepgemm")
+_FILES_THAT_NAME = {
+    "quantization": ("quantizers/auto.py",),
+    "experts-implementation": ("integrations/moe.py", "integrations/finegrained_fp8.py"),
+}
 # Continuous batching switches a model to the first of these that it can get.
 _BATCHING_ATTENTION = ("flash_attention_3", "flash_attention_2")
 
 
 @dataclass(frozen=True)
 class Load:
-    """One configuration for transformers, and the choices with which it is loaded."""
+    """One configuration, and the choices with which it is loaded."""
 
     config: Config
     options: Options
+
+    @property
+    def is_of_diffusers(self) -> bool:
+        return "_class_name" in self.config
 
     def settings(self, key: str, option: str) -> list[str]:
         """The option's value if it is given, else those of every part of the configuration."""
@@ -68,7 +77,22 @@ def build_models(loads: Sequence[Load], library: Transformers, python: str | Non
         return [{"failure": error.reason, "is_environment": True} for _ in loads]
 
 
+def _refuse_unknown_options(load: Load, library: Transformers) -> None:
+    """A misspelt one would lock nothing, in silence."""
+    for option, files in _FILES_THAT_NAME.items():
+        value = str(load.options.get(option, "eager"))
+        if value != "eager" and not library.mentions(value, *files):
+            raise _unknown_value(str(library), option, value)
+
+
+def _unknown_value(library: str, option: str, value: object) -> KernelLockError:
+    return KernelLockError(
+        f"{library} knows no `{value}` for `{option}`", "give it the value that your job passes"
+    )
+
+
 def add_model(requests: KernelRequests, load: Load, built: Any, library: Transformers) -> None:
+    _refuse_unknown_options(load, library)
     uses_layers = load.options.get("use-kernels", library.uses_layers_by_default)
     library.add_calls(requests, library.calls_in([*load.files]))
     if "failure" in built:
@@ -125,7 +149,9 @@ def add_diffusers_model(
         for call in diffusers().calls(f"/quantizers/{method.partition('_')[0]}/"):
             requests.add_call(call, Need(optional=True))
     if backend := load.options.get("attention-backend"):
-        calls = diffusers().calls("/attention_dispatch.py")
-        for call in calls:
+        code = diffusers()
+        if not any(f'= "{backend}"' in text for text in code.texts(_DISPATCH)):
+            raise _unknown_value(str(code), "attention-backend", backend)
+        for call in code.calls(_DISPATCH):
             if any(key.lower().endswith(f".{backend}") for key in call.keys):
                 requests.add_call(call, Need(optional=True))

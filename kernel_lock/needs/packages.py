@@ -38,6 +38,9 @@ class PackageCode:
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name
 
+    def texts(self, part: str) -> Iterator[str]:
+        return (read_text(self.root / file) for file in self.files if part in file)
+
     def calls(self, part: str = "") -> list[Call]:
         """Those of the files whose path holds `part`."""
         files = [file for file in self.files if part in file]
@@ -51,11 +54,15 @@ def locate_package(package: Package, project_folder: Path, python: str | None) -
     if not package.is_folder:
         return _installed(package.name, python)
     folder = project_folder / os.path.expanduser(package.name)
-    if not folder.is_dir():
-        raise NotInstalledError(f"there is no folder {folder}", "check the path")
+    if not folder.exists():
+        # What lies outside the project may be on other machines only.
+        kind = NotInstalledError if package.name.startswith(("/", "~", "..")) else KernelLockError
+        raise kind(f"there is no folder {folder}", "check the path")
     kernels = None
     with suppress(NotInstalledError):
         kernels = _installed("kernels", python).version
+    if folder.is_file():
+        return PackageCode(package.name, None, folder.parent, [folder.name], [], kernels)
     files = sorted(_python_files(folder))
     return PackageCode(package.name, None, folder, files, _statements(folder), kernels)
 
@@ -87,7 +94,7 @@ def _installed(name: str, python: str | None) -> PackageCode:
     )
     if found is None:
         raise NotInstalledError(
-            f"{name} is not installed, and its own code says which kernels it needs",
+            f"{name} is not installed, so its code can't be read",
             "install the release that your job uses, name that job's Python with `--python`, "
             f"or write `./{name}` for a folder",
         )

@@ -10,7 +10,7 @@ from typing import Any
 from kernel_lock.environment.interpreter import run_script
 from kernel_lock.lock.asker import Need
 from kernel_lock.lock.condition import EVERYWHERE, Condition, Hardware, backend_of
-from kernel_lock.needs.calls import Call, find_calls
+from kernel_lock.needs.calls import ATTENTION_AT_RUN_TIME, Call, find_calls
 from kernel_lock.needs.requests import KernelRequests, NotInstalledError
 
 DEVICES = ("cpu", "cuda", "mps", "rocm", "xpu")
@@ -80,6 +80,10 @@ class Transformers:
     def uses_layers_by_default(self) -> bool:
         return b'"use_kernels", False' not in (self._root / "modeling_utils.py").read_bytes()
 
+    def mentions(self, value: str, *files: str) -> bool:
+        """Whether one of these files of the library has this string."""
+        return any(f'"{value}"' in (self._root / file).read_text("utf-8") for file in files)
+
     def calls_in(self, prefixes: Collection[str]) -> list[Call]:
         """Those of the files whose path in the library starts with one of these."""
         files = [
@@ -105,7 +109,7 @@ class Transformers:
                 self.add_attention(requests, call.name, optional=True, where_it_runs=True)
             elif call.kind == "lazy":
                 self._add_lazy(requests, call.location, self._tables["lazy"].get(call.name))
-            else:
+            elif call.name != ATTENTION_AT_RUN_TIME:  # It only passes the job's choice on.
                 requests.add_call(call, _need_of(call.name))
 
     def add_lookup(self, requests: KernelRequests, call: Call) -> None:
@@ -169,7 +173,7 @@ class Transformers:
         )
         if tables is None:
             raise NotInstalledError(
-                "transformers is not installed, and its own tables say which kernels it needs",
+                "transformers is not installed, so it can't be asked which kernels it needs",
                 "install the release that your job uses, or name that job's Python with `--python`",
             )
         return tables

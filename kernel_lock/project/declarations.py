@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import DECLARED, Asker, Need
+from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.project.entries import Kernel, Model, Package, read_kernels
@@ -79,7 +80,8 @@ class Declarations:
         for new in kernels:
             exclude -= {new.spec}
             old = entries.get(new.spec, new)
-            need = old.need if new.need == Need() else new.need
+            when = old.need.when if new.need.when == EVERYWHERE else new.need.when
+            need = Need(when, old.need.optional or new.need.optional)
             entries[new.spec] = Kernel(old.spec, need, new.asked_by or old.asked_by)
         return replace(self, kernels=entries, exclude=exclude)
 

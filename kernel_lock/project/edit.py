@@ -27,6 +27,8 @@ def edit_declarations(text: str, before: Declarations, after: Declarations) -> s
     for key, identify in _IDENTITIES.items():
         if old[key] != new[key]:
             _edit_list(table.setdefault(key, tomlkit.array()), old[key], new[key], identify)
+            if not new[key] and key != "kernels" and "#" not in table[key].as_string():
+                del table[key]
     for key in list(table.get("overrides", {})):
         if Spec.parse(key) not in {*after.overrides, *after.declined}:
             del table["overrides"][key]

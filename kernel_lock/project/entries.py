@@ -94,7 +94,7 @@ class Package:
     @classmethod
     def named(cls, text: str) -> "Package":
         name = text.strip()
-        return cls(_tidy(name) if is_path(name) or "/" in name else canonicalize_name(name))
+        return cls(_tidy(name) if cls(name).is_folder else canonicalize_name(name))
 
     @classmethod
     def typed(cls, text: str, project_folder: Path) -> "Package":
@@ -103,7 +103,7 @@ class Package:
 
     @property
     def is_folder(self) -> bool:
-        return is_path(self.name) or "/" in self.name
+        return is_path(self.name) or "/" in self.name or self.name.endswith(".py")
 
     @property
     def asker(self) -> Asker:

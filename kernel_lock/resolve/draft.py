@@ -118,6 +118,8 @@ class Draft:
             else:
                 self._refuse_if_essential(spec, askers, error)
                 skipped.add(spec)
+                if spec not in optional:
+                    self.outcome.warnings.append(f"a job that asks for {spec} will be refused")
             self.outcome.skipped[str(spec)] = error.cause
         return absent, skipped
 

@@ -74,7 +74,8 @@ class Locator:
         branch = "main" if "main" in seen[0].branches else min(seen[0].branches, default="main")
         raise NotFoundError(
             f"{name} has no version branch such as `v1`",
-            f"name a ref, as in `{command('add', f'{name}@{branch}')}`",
+            f"name a ref, as in `{command('add', f'{name}@{branch}')}`"
+            + "; if it is a model, pass it with `--model`" * (seen[0].repo.type == "model"),
         )
 
     def newest_major(self, name: str) -> int | None:

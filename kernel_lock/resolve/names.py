@@ -1,5 +1,6 @@
 """Matching what people type, such as `deep-gemm`, to the specs of a project."""
 
+import os
 from collections.abc import Collection, Iterable
 
 from kernel_lock.errors import KernelLockError
@@ -36,13 +37,17 @@ def askers_named(
     found = []
     for entry in entries:
         alike = [each for each in declarations.askers if type(each) is type(entry)]
-        found += (matches := [each for each in alike if each.name == entry.name])
+        found += (matches := [each for each in alike if _plain(each.name) == _plain(entry.name)])
         if not matches:
             raise KernelLockError(
                 f"`{entry.name}` is not a {entry.asker.kind} of this project",
                 suggest(entry.name, [each.name for each in alike], "see pyproject.toml for those"),
             )
     return found
+
+
+def _plain(name: str) -> str:
+    return os.path.normpath(name).lower()
 
 
 def _matches(name: str, known: Collection[Spec]) -> list[Spec]:
@@ -63,6 +68,6 @@ def _matches(name: str, known: Collection[Spec]) -> list[Spec]:
             spellings = [spelling.partition("/")[2] for spelling in spellings]
         raise KernelLockError(
             f"`{name}` is not a kernel of this project",
-            suggest(name, spellings, "run `kernel-lock list` to see them"),
+            suggest(name, spellings, "run `kernel-lock list` to see them; a model takes `--model`"),
         )
     return matches

@@ -30,7 +30,9 @@ def add(
 ) -> Lock:
     specs = [Spec(repo, ref) if ref else draft.locator.newest_version(repo) for repo, ref in names]
     askers = draft.ask(entries, reread=True)
-    asked = {spec for asker in askers for spec in asker.needs}
+    # To add one again brings back what was removed from it.
+    again = {asker.key for asker in draft.old.askers}
+    asked = {spec for asker in askers if asker.key in again for spec in asker.needs}
     declarations = draft.declarations.with_kernels(
         Kernel(s, need or Need(), asked_by) for s in specs
     )
@@ -52,7 +54,7 @@ def _account_for(draft: Draft, name: str, asker: Asker, new: Lock) -> None:
         raise KernelLockError(
             f"none of the kernels of {name} could be locked, such as {spec}: "
             f"{draft.outcome.skipped.get(str(spec))}",
-            "check HF_ENDPOINT and your token",
+            "check the names and versions in its code, HF_ENDPOINT and your token",
         )
     if not asker.needs:
         draft.outcome.notes.append(f"{name} asks for no kernel")
@@ -92,7 +94,7 @@ def update(
     draft: Draft, names: Sequence[str], precise: str | None = None, allow_lost_targets: bool = False
 ) -> Lock:
     """With no names, every pin moves, and models on the Hub are read again."""
-    known = {*draft.old.pins, *draft.old.absent, *draft.declarations.roots}
+    known = {*draft.old.pins, *draft.old.absent, *draft.old.skipped, *draft.declarations.roots}
     draft.moving = specs_named(names, known) if names else known
     if precise is not None:
         draft.commits |= _precise(draft, precise, is_named=bool(names))

@@ -9,7 +9,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api
-from kernel_lock.lock.merge import commits_by_spec
+from kernel_lock.lock.merge import commits_by_spec, without_pins
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import MergeConflictError, read_lock
 from kernel_lock.lock.spec import Spec
@@ -46,10 +46,10 @@ def relock(
         project = project.reread()  # Another command may have come first.
         _refuse_upstreams_name(project)
         declared = project.pyproject.declarations if create else project.declarations()
-        previous, sides = _previous_lock(project, rebuild=rebuild and declared is not None)
-        old = previous or Lock()
+        previous, conflict = _previous_lock(project, rebuild=rebuild and declared is not None)
+        old = previous or without_pins(conflict)
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
-        _keep_agreed_commits(draft, sides)
+        _keep_agreed_commits(draft, commits_by_spec(conflict))
         new = draft.outcome.new = operation(draft)
         draft.outcome.warnings += _warnings(draft.declarations, old, new)
         texts = {**_lock_text(project, previous, new), **_pyproject_text(draft, declared, create)}
@@ -65,15 +65,15 @@ def relock(
         return attempt(files)
 
 
-def _previous_lock(project: Project, rebuild: bool) -> tuple[Lock | None, dict[Spec, set[str]]]:
-    """The lock as it is or, after a merge conflict, the commits of its two sides."""
+def _previous_lock(project: Project, rebuild: bool) -> tuple[Lock | None, str]:
+    """The lock as it is or, after a merge conflict, its text."""
     path = project.lock_path
     try:
-        return read_lock(path) if path.exists() else None, {}
+        return read_lock(path) if path.exists() else None, ""
     except MergeConflictError:
         if not rebuild:
             raise
-        return None, commits_by_spec(read_text(path, limits.LOCK_BYTES))
+        return None, read_text(path, limits.LOCK_BYTES)
 
 
 def _keep_agreed_commits(draft: Draft, sides: dict[Spec, set[str]]) -> None:

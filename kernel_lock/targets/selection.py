@@ -92,7 +92,8 @@ class NotLocked:
     remedy = "if `targets` are declared, add this machine to them; then run `kernel-lock lock`"
 
     def __str__(self) -> str:
-        return f"{self.model} asks for {self.spec} on {self.target.backend}, and it is not locked"
+        hardware = " ".join(filter(None, [self.target.backend, self.target.gpu]))
+        return f"{self.model} asks for {self.spec} on {hardware}, and it is not locked"
 
 
 @dataclass

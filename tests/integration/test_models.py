@@ -238,3 +238,17 @@ def test_what_is_no_model_is_refused_and_nothing_is_written(box, model, cause):
     write(box, "text.gguf")
     assert cause in box.refused("add", "--model", model)
     assert not box.pyproject.exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("config", "option", "value"),
+    [
+        (QWEN, "--quantization", "fp-8"),
+        (QWEN, "--experts-implementation", "sonic_moe"),
+        ({"_class_name": "UNet"}, "--attention-backend", "flash_3_hub"),
+    ],
+)
+def test_a_misspelt_option_is_refused(box, config, option, value):
+    write(box, "m/config.json", **config)
+    assert f"knows no `{value}`" in box.refused("add", "--model", "m", option, value)

@@ -42,7 +42,7 @@ def test_an_installed_package_is_followed_through_an_upgrade(box, hub, install):
     pin = box.pin()
     publish(hub, mark="moved")
     install(relu + CALL.format("flash-attn3", 2))
-    assert f"trl asks for {FLASH_2}" in box.cli("check", status=1, HF_HUB_OFFLINE=1).out
+    assert f"trl now asks for {FLASH_2}" in box.cli("check", status=1, HF_HUB_OFFLINE=1).out
     box.cli("lock")
     assert box.commits().keys() == {FLASH_2, RELU} and box.pin() == pin
 
@@ -132,3 +132,31 @@ def test_add_warns_that_a_new_pyproject_changes_how_setup_py_is_built(box, hub):
     (box.project / "setup.py").write_text("import torch")
     assert "--no-build-isolation" in box.cli("add", RELU).err
     assert "--no-build-isolation" not in box.cli("add", RELU).err
+
+
+def test_a_version_that_the_hub_lacks_and_a_folder_that_is_gone_are_not_passed_in_silence(box, hub):
+    publish(hub)
+    (box.project / "train.py").write_text(CALL.format("relu", 1))
+    box.cli("add", "--from", "train.py")
+    (box.project / "train.py").write_text(CALL.format("relu", 9))
+    box.cli("lock")
+    assert "relu@v9, which the Hub did not have" in box.cli("check").out
+    (box.project / "train.py").unlink()
+    assert "there is no folder" in box.refused("check")
+
+
+def test_a_merge_conflict_keeps_what_was_worked_out(box, hub, install):
+    for spec in (RELU, GELU, FLASH_1):
+        publish(hub, spec)
+    install(CALL.format("relu", 1))
+    box.cli("add", "--from", "trl")
+    del box.variables["PYTHONPATH"]
+    for name, spec in (("ours", GELU), ("theirs", FLASH_1)):
+        box.elsewhere(name).cli("add", spec, "--when", "cuda")
+    sides = [box.folder / name / "project" / "kernels.lock" for name in ("ours", "theirs")]
+    merged = box.start("git", "merge-file", "-p", "--diff3", sides[0], box.lock, sides[1])
+    box.lock.write_text(merged.finish(None).out)
+    assert "<<<<<<<" in box.lock.read_text()
+    box.declare(GELU, FLASH_1, extra='packages = ["trl"]')
+    box.cli("lock")
+    assert box.commits().keys() == {RELU, GELU, FLASH_1}

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from kernel_lock.needs.calls import find_calls
+from kernel_lock.needs.calls import ATTENTION_AT_RUN_TIME, find_calls
 
 IMPORT = "from kernels import get_kernel\n"
 AT_RUN_TIME = "its repository is known only at run time"
@@ -52,7 +52,11 @@ def test_a_request_is_read_through_simple_constants(calls, code):
     ("code", "why"),
     [
         ("R = 'org/relu'\ndef f(R): get_kernel(R, version=1)", AT_RUN_TIME),
-        ("R = 'org/a'\nif x: R = 'org/b'\nget_kernel(R, version=1)", AT_RUN_TIME),
+        ("T = {'r': 'org/a'}\ndef f(): T['r'] = x\nget_kernel(T['r'], version=1)", AT_RUN_TIME),
+        ("class A:\n R = 'o/a'\n def f(self): get_kernel(self.R)\nclass B(A): R = x", AT_RUN_TIME),
+        ("from compat import has_kernel\nfor r in x: has_kernel(r, version=1)", AT_RUN_TIME),
+        ("partial(get_kernel, 'org/a', version=1)", "it is called from elsewhere"),
+        ("load(attn_implementation = args.attention)", ATTENTION_AT_RUN_TIME),
         ("R = 'org/a'\ndef f():\n global R\n R = x\nget_kernel(R, version=1)", AT_RUN_TIME),
         ("R, S = 'org/a', 'org/b'\nget_kernel(R, version=1)", AT_RUN_TIME),
         ("R = R\nget_kernel(R, version=1)", AT_RUN_TIME),
@@ -63,6 +67,19 @@ def test_a_request_is_read_through_simple_constants(calls, code):
 )
 def test_what_only_a_run_can_tell_is_listed(calls, code, why):
     assert [(call.kind, call.name) for call in calls(code)] == [("unknown", why)]
+
+
+def test_each_constant_that_a_branch_may_choose_counts(calls):
+    code = """
+        get_kernel("org/a" if x else "org/b", version=1)
+        if x:
+            attention = "org/c"
+        else:
+            attention = "org/d" if y else args.attention
+        model.set_attn_implementation(attention)
+    """
+    names = [call.name for call in calls(code)]
+    assert names == ["org/a", "org/b", "org/c", "org/d", ATTENTION_AT_RUN_TIME]
 
 
 def test_prose_and_other_libraries_are_passed_over(calls):

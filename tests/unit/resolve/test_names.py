@@ -19,7 +19,11 @@ def test_a_name_may_leave_out_the_publisher_or_the_ref(name, meant):
     [
         ("gelu", "could be fork/gelu@v1, org/gelu@v1", "name the publisher too"),
         ("rellu", "is not a kernel of this project", "did you mean `relu`?"),
-        ("other", "is not a kernel of this project", "run `kernel-lock list` to see them"),
+        (
+            "other",
+            "is not a kernel of this project",
+            "run `kernel-lock list` to see them; a model takes `--model`",
+        ),
     ],
 )
 def test_an_unclear_name_is_refused(name, cause, remedy):
