@@ -14,12 +14,13 @@ COPY requirements.txt ./
 RUN pip install --no-cache-dir --requirement requirements.txt
 
 # A cache of their own, so that a volume of models at HF_HOME doesn't hide the kernels.
-ENV KERNELS_CACHE=/opt/kernels KERNEL_LOCK=/app/kernels.lock
+ENV KERNELS_CACHE=/opt/kernels
 COPY kernels.lock ./
+RUN kernel-lock enable
 RUN --mount=type=secret,id=hf_token,env=HF_TOKEN kernel-lock sync --strict
 
 # The files were hashed as they arrived and the image can't change, so sizes are enough.
 ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=size
 COPY . .
-RUN kernel-lock doctor
+RUN kernel-lock doctor --require-lock
 CMD ["python", "train.py"]

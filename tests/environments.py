@@ -1,5 +1,6 @@
 """Other Python environments, which share this one's packages so that torch is installed once."""
 
+import os
 import subprocess
 import sys
 import sysconfig
@@ -67,6 +68,15 @@ def without(folder, *names):
         if entry.name.partition("-")[0] not in (*names, "__pycache__"):
             (site / entry.name).symlink_to(entry)
     return python
+
+
+def path_of_a_copy(folder):
+    """A PATH with a `python` and a `kernel-lock` that `enable` may change."""
+    python = without(folder)
+    program = Path(python).with_name("kernel-lock")
+    program.write_text(f'#!/bin/sh\nexec {python} -m kernel_lock "$@"\n')
+    program.chmod(0o755)
+    return f"{program.parent}:{os.environ['PATH']}"
 
 
 def pretend_h100(python):

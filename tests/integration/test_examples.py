@@ -103,7 +103,7 @@ def test_the_readme_lists_every_recipe():
 def build_image(box, **secrets):
     """Follow the Dockerfile with a folder for its root. Returns what starts the container."""
     root = box.folder / "image"
-    options = {}
+    options = {"PATH": environments.path_of_a_copy(box.folder / "python")}
     for line in re.findall(r"(?m)^[^#\n].*", (EXAMPLES / "Dockerfile").read_text()):
         instruction, _, rest = re.sub(r"(?<=[ =])/", f"{root}/", line).partition(" ")
         match instruction:

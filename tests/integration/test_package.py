@@ -31,16 +31,17 @@ def clone(tmp_path):
     return folder
 
 
-def test_the_three_lines_for_a_users_project(box, hub):
+def test_the_lines_for_a_users_project(box, hub, tmp_path):
     publish(hub)
     (box.project / "train.py").write_text(loading())
-    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
-    record, sync, run = USER_LINES.splitlines()
+    path = environments.path_of_a_copy(tmp_path / "env")
+    record, enable, sync, run = USER_LINES.splitlines()
     assert box.start("sh", "-c", record, PATH=path).finish().out == "first\n"
     publish(hub, mark="moved")
     node = box.elsewhere("node")
     shutil.copy(box.project / "train.py", node.project)
-    node.start("sh", "-c", sync, PATH=path).finish()
+    for line in (enable, sync):
+        node.start("sh", "-c", line, PATH=path).finish()
     hub.stop()
     assert node.start("sh", "-c", run, PATH=path).finish().out == "first\n"
 
