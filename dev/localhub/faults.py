@@ -1,5 +1,6 @@
 """Ways to spoil a reply, for `LocalHub.fault`."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -64,6 +65,46 @@ def throttled(bytes_per_second: float) -> Effect:
                 yield chunk[start : start + _PACE_BYTES]
 
     return lambda reply: replace(reply, body=paced(reply.body))
+
+
+def dripping(seconds_per_byte: float) -> Effect:
+    """Never silent for long enough to time out, and never done."""
+
+    def drops(reply: Reply) -> Iterator[bytes]:
+        for byte in b"".join(reply.body)[: int(_LONGEST_STALL_SECONDS / seconds_per_byte)]:
+            yield bytes([byte])
+            time.sleep(seconds_per_byte)
+        raise ConnectionAbortedError
+
+    return lambda reply: replace(reply, body=drops(reply))
+
+
+def silent() -> Effect:
+    """Not even the headers come, as behind a firewall that drops the request."""
+
+    def effect(_: Reply) -> Reply:
+        time.sleep(_LONGEST_STALL_SECONDS)
+        raise ConnectionAbortedError
+
+    return effect
+
+
+def on_ranges(effect: Effect) -> Effect:
+    """Spoil only the replies to requests with a `Range`."""
+    return lambda reply: effect(reply) if reply.status == 206 else reply
+
+
+def capped_ranges(most: int) -> Effect:
+    """Send only the first bytes of a range, and say so, as HTTP allows."""
+
+    def cap(reply: Reply) -> Reply:
+        start, _, size = re.findall(r"\d+", reply.headers["Content-Range"])
+        capped = edited(lambda content: content[:most])(reply)
+        last = int(start) + int(capped.headers["Content-Length"]) - 1
+        capped.headers["Content-Range"] = f"bytes {start}-{last}/{size}"
+        return capped
+
+    return on_ranges(cap)
 
 
 class Stall:

@@ -8,12 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
 
-from dev.localhub.repository import Files, Repository
-from dev.localhub.routes import Routes, content, redirect, refusal
+from dev.localhub.repository import DEFAULT_DATE, DEFAULT_TITLE, Files, Repository
+from dev.localhub.routes import Routes, content, is_within_its_signature, redirect, refusal
 from dev.localhub.server import Reply, Request, Server
 
 TOKEN = "hf_localhubsecret"
@@ -69,6 +70,8 @@ class LocalHub:
     def __init__(self, folder: Path, *, latency: float = 0.0, deltas: bool = True) -> None:
         self.latency = latency
         self.serves_git = True
+        self.serves_kernels = True
+        """Without, it is a proxy that knows only the routes of models."""
         self.quota: Quota | None = None
         self.organizations = {"kernels-community": True}
         """Whether each is a trusted publisher. Any other name is a personal account."""
@@ -99,10 +102,18 @@ class LocalHub:
             self._repos[kind, name.lower()] = Repository(folder, name, algorithm, self._deltas)
         return self._repos[kind, name.lower()]
 
-    def publish(self, spec: str, files: Files, kind: str = "kernel") -> str:
+    def publish(
+        self,
+        spec: str,
+        files: Files,
+        kind: str = "kernel",
+        *,
+        title: str = DEFAULT_TITLE,
+        date: datetime = DEFAULT_DATE,
+    ) -> str:
         """Commit `files` to `org/name@branch`. Returns the commit."""
         name, _, branch = spec.partition("@")
-        return self.repo(name, kind).commit(branch, files)
+        return self.repo(name, kind).commit(branch, files, title, date)
 
     def rename(self, old: str, new: str) -> None:
         repo = self._repos["kernel", new.lower()] = self.repo(old)
@@ -152,6 +163,11 @@ class LocalHub:
         return fault.effect(reply) if fault else reply
 
     def _route(self, request: Request) -> Reply:
+        if not self.serves_kernels:
+            if request.path.startswith(("/api/kernels/", "/api/organizations/")):
+                return Reply.of(b"Bad Request", 400)
+            if request.path.startswith("/kernels/"):
+                return Reply.of(b"Not Found", 404)
         credentials = request.headers.get("Authorization")
         if credentials not in (None, f"Bearer {TOKEN}"):
             return refusal(401, message="Invalid credentials in Authorization header")
@@ -180,6 +196,8 @@ class LocalHub:
         return routes.file(match["route"], is_redirected=match.re is _CACHED_FILE)
 
     def _large_file(self, request: Request) -> Reply:
+        if not is_within_its_signature(request):
+            return Reply.of(b"Forbidden", 403)
         for repo in self._repos.values():
             if file := repo.large_file(request.path[1:]):
                 return content(request, file, {"ETag": f'"{file.sha256}"'})

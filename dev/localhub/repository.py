@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timezone
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -24,7 +25,9 @@ _GIT = (
     "GIT_PROTOCOL=version=2",
     "git",
 )
-_COMMITTER = "localhub <localhub@example.invalid> 1700000000 +0000"
+_COMMITTER = "localhub <localhub@example.invalid>"
+DEFAULT_DATE = datetime.fromtimestamp(1_700_000_000, timezone.utc)
+DEFAULT_TITLE = "Upload builds"
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class File:
 class Commit:
     title: str
     files: dict[str, File]
+    date: datetime
+    parent: str | None
     _listings: dict[tuple[str, bool], Listing] = field(default_factory=dict)
 
     def listing(self, folder: str, is_recursive: bool) -> Listing:
@@ -108,7 +113,9 @@ class Repository:
         folder.mkdir(parents=True)
         self._git("init", "--quiet", "--bare", "--template=", f"--object-format={algorithm}")
 
-    def commit(self, branch: str, files: Files, title: str = "Upload builds") -> str:
+    def commit(
+        self, branch: str, files: Files, title: str = DEFAULT_TITLE, date: datetime = DEFAULT_DATE
+    ) -> str:
         """Make `files` the whole content of `branch`. Returns the commit."""
         stored = {path: self._file(path, content) for path, content in files.items()}
         marks = {file: mark for mark, file in enumerate(dict.fromkeys(stored.values()), 2)}
@@ -117,7 +124,7 @@ class Repository:
         ]
         script += [
             f"commit refs/commits/{next(self._numbers)}\nmark :1\n".encode(),
-            f"committer {_COMMITTER}\n".encode(),
+            f"committer {_COMMITTER} {date.timestamp():.0f} +0000\n".encode(),
             _data(title.encode()),
             f"from {self.branches[branch]}\n".encode() if branch in self.branches else b"",
             b"deleteall\n",
@@ -127,9 +134,24 @@ class Repository:
         commit = self._git(
             "fast-import", "--quiet", f"--depth={self._depth}", stdin=b"".join(script)
         ).strip()
-        self.commits[commit] = Commit(title, stored)
+        self.commits[commit] = Commit(title, stored, date, self.branches.get(branch))
         self.branches[branch] = commit
         return commit
+
+    def upload(
+        self, branch: str, files: Files, title: str = DEFAULT_TITLE, date: datetime = DEFAULT_DATE
+    ) -> str:
+        """As `kernel-builder` does: replace the variants that `files` has, and keep the others."""
+        replaced = tuple({"/".join(path.split("/")[:2]) + "/" for path in files})
+        before = self.head(branch).files if branch in self.branches else {}
+        kept = {path: f.content for path, f in before.items() if not path.startswith(replaced)}
+        return self.commit(branch, {**kept, **files}, title, date)
+
+    def history(self, commit: str | None) -> Iterator[tuple[str, Commit]]:
+        """The commit and its ancestors, newest first."""
+        while commit in self.commits:
+            yield commit, self.commits[commit]
+            commit = self.commits[commit].parent
 
     def head(self, branch: str) -> Commit:
         return self.commits[self.branches[branch]]

@@ -1,13 +1,18 @@
 """What the Hub answers about one repository."""
 
 import re
+import time
+from collections.abc import Callable, Sequence
+from datetime import timezone
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
-from dev.localhub.repository import File, Repository
+from dev.localhub.repository import Commit, File, Repository
 from dev.localhub.server import Reply, Request
 
 PAGE_SIZE = 1000
+COMMITS_PAGE_SIZE = 50
+_SIGNED_FOR_SECONDS = 3600
 
 
 def refusal(status: int, code: str = "", message: str = "") -> Reply:
@@ -29,6 +34,25 @@ def content(request: Request, file: File, headers: dict[str, str]) -> Reply:
         headers = {**headers, "Content-Range": f"bytes {start}-{end - 1}/{file.size}"}
     sizes = {"Content-Length": str(end - start), "Accept-Ranges": "bytes"}
     return Reply(status, {**headers, **sizes}, file.read(start, end))
+
+
+def is_within_its_signature(request: Request) -> bool:
+    terms = request.query
+    return (
+        terms.get("signature") == "secret"
+        and time.time() < int(terms.get("expires", 0))
+        and terms.get("range") in (None, request.headers.get("Range"))
+    )
+
+
+def _described(commit: str, facts: Commit) -> dict[str, Any]:
+    return {
+        "id": commit,
+        "title": facts.title,
+        "message": "",
+        "date": facts.date.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.000Z"),
+        "authors": [{"user": "localhub"}],
+    }
 
 
 def _sibling(path: str, file: File) -> dict[str, Any]:
@@ -58,7 +82,7 @@ class Routes:
         if name == "tree":
             return self._tree(commit, path)
         if name == "commits":
-            return Reply.json([{"id": commit, "title": self._repo.commits[commit].title}])
+            return self._commits(commit)
         info: dict[str, Any] = {"id": self._repo.name, "sha": commit}
         if self._kind == "model":
             info["siblings"] = [
@@ -81,11 +105,20 @@ class Routes:
             return reply
         if file.is_large:
             linked = {"X-Linked-Etag": f'"{file.sha256}"', "X-Linked-Size": str(file.size)}
-            return redirect(302, f"{self._cdn}/{file.sha256}?signature=secret", headers | linked)
+            return redirect(302, self._signed_url(file), headers | linked)
         if is_redirected or self._repo.private or self._repo.gated or not file.size:
             return content(self._request, file, {**headers, "ETag": f'"{file.oid}"'})
-        location = f"/api/resolve-cache/{self._kind}s/{self._repo.name}/{commit}/{quote(path)}"
+        folder = f"/api/resolve-cache/{self._kind}s/{self._repo.name}/{commit}"
+        query = urlencode({self._request.path: "", "etag": f'"{file.oid}"'})
+        location = f"{folder}/{quote(path, safe='')}?{query}"
         return redirect(307, location, {**headers, "X-Linked-Etag": f'"{file.oid}"'})
+
+    def _signed_url(self, file: File) -> str:
+        """One that is asked for with a range serves that range alone."""
+        terms = {"signature": "secret", "expires": int(time.time()) + _SIGNED_FOR_SECONDS}
+        if wanted := self._request.headers.get("Range"):
+            terms["range"] = wanted
+        return f"{self._cdn}/{file.sha256}?{urlencode(terms)}"
 
     def git(self) -> Reply:
         if not self._has_access:
@@ -109,10 +142,18 @@ class Routes:
         entries = self._repo.commits[commit].listing(folder, is_recursive)
         if folder and not entries:
             return refusal(404, "EntryNotFound")
+        return self._page(entries, PAGE_SIZE, self._entry)
+
+    def _commits(self, commit: str) -> Reply:
+        size = int(self._request.query.get("limit", COMMITS_PAGE_SIZE))
+        return self._page(list(self._repo.history(commit)), size, _described)
+
+    def _page(self, entries: Sequence[Any], size: int, describe: Callable[..., object]) -> Reply:
+        query = self._request.query
         start = int(query.get("cursor", 0))
-        reply = Reply.json([self._entry(*each) for each in entries[start : start + PAGE_SIZE]])
-        if start + PAGE_SIZE < len(entries):
-            following = urlencode({**query, "cursor": start + PAGE_SIZE})
+        reply = Reply.json([describe(*each) for each in entries[start : start + size]])
+        if start + size < len(entries):
+            following = urlencode({**query, "cursor": start + size})
             reply.headers["Link"] = f'<{self._hub}{self._request.path}?{following}>; rel="next"'
         return reply
 

@@ -1,4 +1,4 @@
-"""Kernels to publish: a tiny one, a compiled one, and one of deep-gemm's shape."""
+"""Kernels to publish: a tiny one, a branch of mixed builds, a compiled one, and deep-gemm's shape."""
 
 import hashlib
 import importlib.metadata
@@ -6,13 +6,14 @@ import importlib.util
 import os
 import random
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from dev.localhub.builder import build, builds, this_variant
-from dev.localhub.repository import Files
+from dev.localhub.repository import Files, Repository
 
 _SOURCES = Path(__file__).with_name("sources")
 _BUILD_CACHE = Path(__file__).parents[2] / ".cache" / "compiled"
@@ -20,6 +21,10 @@ _BUILD_CACHE = Path(__file__).parents[2] / ".cache" / "compiled"
 DEEP_GEMM_FILES = 1447
 _HEADERS, _HEADER_BYTES = 1376, 35_500_000
 _LIBRARY_BYTES = 1_800_000
+
+WINDOWS = "torch210-cu128-x86_64-windows"
+OLDEST = "torch28-cxx11-cu126-x86_64-linux"
+OLDER = "torch29-cxx11-cu128-x86_64-linux"
 
 _TINY = """\
 MARK = {mark!r}
@@ -43,6 +48,34 @@ def tiny(
         return {"__init__.py": module.encode(), "helpers.py": b"SHARED = True\n", **(files or {})}
 
     return builds(name, variants or [this_variant()], files_of, **options)
+
+
+def mixed_branch(
+    repo: Repository, branch: str = "v1", sign: Callable[[bytes], bytes] | None = None
+) -> str:
+    """Four uploads, as a branch of kernels-community gathers them. Returns the last commit.
+
+    The oldest build has two keys of metadata. The one for Windows has no digest and is never
+    signed. Only this machine's has today's metadata.
+    """
+    name = repo.name.partition("/")[2]
+
+    def provenance(key: str, digit: str) -> dict[str, Any]:
+        source = {key: digit * 40, "dirty": False}
+        builder = {"version": "0.17.0", key: "b" * 40, "dirty": False}
+        return {"provenance": {"kernel": source, "kernel-builder": builder}}
+
+    two_keys = dict.fromkeys(("name", "id", "license", "backend", "digest"))
+    today = {**provenance("commit", "2"), "source": f"https://example.invalid/{name}.git"}
+    uploads = [
+        tiny(name, "oldest", [OLDEST], metadata=two_keys),
+        tiny(name, "older", [OLDER], metadata=provenance("sha", "1"), sign=sign),
+        tiny(name, "windows", [WINDOWS], metadata={"digest": None}),
+        tiny(name, metadata=today, files={"symbols.json": b"{}"}, sign=sign),
+    ]
+    for month, files in enumerate(uploads, 1):
+        repo.upload(branch, files, date=datetime(2026, 2 * month, 1, tzinfo=timezone.utc))
+    return repo.branches[branch]
 
 
 def activation(mark: str = "first") -> Files:
