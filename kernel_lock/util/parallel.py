@@ -25,6 +25,7 @@ def parallel_map(
 
     `ThreadPoolExecutor` joins its threads at exit, so one stalled socket would keep an
     interrupted job alive. These are daemons, and the first failure cancels what is queued.
+    Where the system grants fewer threads, or none, the work is only slower.
     """
     rest = iter(items)
     first = list(islice(rest, max(workers, 2)))
@@ -54,11 +55,13 @@ def parallel_map(
         return future
 
     waiting = chain(first, rest)
-    pending = deque(map(submit, islice(waiting, ahead)))
-    threads = [threading.Thread(target=work, daemon=True) for _ in first[:workers]]
+    threads = list(takewhile(bool, (start_thread(work) for _ in first[:workers])))
+    if not threads:
+        yield from map(function, waiting)
+        return
+    pending: deque[Future[Result]] = deque()
     try:
-        for thread in threads:
-            thread.start()
+        pending.extend(map(submit, islice(waiting, ahead)))
         while pending:
             result = pending.popleft().result()
             pending.extend(map(submit, islice(waiting, 1)))
@@ -68,6 +71,15 @@ def parallel_map(
             future.cancel()
         for _ in threads:
             queue.put(None)
+
+
+def start_thread(work: Callable[[], None]) -> bool:
+    """Start a daemon, unless a limit such as `ulimit -u` or a container's forbids it."""
+    try:
+        threading.Thread(target=work, daemon=True).start()
+    except RuntimeError:
+        return False
+    return True
 
 
 def in_steps(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
