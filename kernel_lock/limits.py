@@ -14,7 +14,7 @@ METADATA_BYTES_PER_KERNEL = 128_000_000  # those of all its builds, which are in
 # One git request. Its pack may expand to twice what was asked for, deltas included.
 BATCH_BYTES = 48_000_000
 BATCH_FILES = 10_000
-BATCH_ATTEMPTS = 3
+GIT_SECONDS = 10.0  # of silence or dripping, before single files take over
 GIT_IDLE_PACKETS = 10_000
 
 # A large file comes in ranges if one connection, once it has warmed up, is slower than this.
@@ -24,6 +24,8 @@ WARM_UP_SECONDS = 0.5
 # Ranges wait in memory for those before them, so these two bound a download's memory.
 RANGE_BYTES = 6 << 20
 RANGES_AT_ONCE = 4
+RANGE_ATTEMPTS = 3  # before the file is read from the top
+RANGE_SETUP_SECONDS = 2.0  # allowed for connecting, when a first range is timed
 
 # Threads and buffers.
 SPECS_AT_ONCE = 8
@@ -37,6 +39,9 @@ BROADCAST_BYTES = 8 << 20  # one message between ranks
 ATTEMPTS = 5
 WRONG_BYTES_ATTEMPTS = 3
 PROGRESS_BYTES = 256 << 10  # an attempt that got this far is not counted
+DRIP_SECONDS = 20.0  # a connection that brings less than DRIP_BYTES in this time has stalled
+DRIP_BYTES = 10_000
+REDIRECTS = 20
 FIRST_BACKOFF_SECONDS = 0.5
 SLOW_START_FACTOR = 3  # on the timeout, for replies that are computed before their first byte
 QUOTA_WINDOW_SECONDS = 305.0  # the Hub's five minutes, and a little for clocks

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
-from kernel_lock.hub.client import HubClient, Response, read_document, refuse_html
+from kernel_lock.hub.client import HubClient, Response, usual_timeout
 from kernel_lock.hub.errors import FileNotThereError, NotFoundError, RefusedError, TransientError
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.lock.blob import Blob
@@ -106,8 +106,7 @@ class Api:
 
         def attempt() -> bytes:
             with self.client.open(repo.file_url(revision, path), subject) as response:
-                refuse_html(response)
-                return read_document(response, subject)
+                return self.client.document(response, subject)
 
         try:
             return self.client.retry(subject, attempt)
@@ -115,10 +114,11 @@ class Api:
             return None
 
     def _get(self, url: str, subject: str, kind: type, attempts: int = 0) -> tuple[Any, Response]:
+        timeout = usual_timeout() * limits.SLOW_START_FACTOR
+
         def attempt() -> tuple[Any, Response]:
-            with self.client.open(url, subject, slow_start=True) as response:
-                refuse_html(response)
-                content = read_document(response, subject)
+            with self.client.open(url, subject, timeout=timeout) as response:
+                content = self.client.document(response, subject)
             try:
                 return json.loads(content), response
             except (ValueError, RecursionError):

@@ -1,6 +1,7 @@
 """Requests, with retries, to the Hub or to a static mirror."""
 
 import importlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,25 +13,26 @@ import huggingface_hub
 from huggingface_hub import constants
 
 from kernel_lock import limits
-from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
+from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.hub.credentials import hub_token, misread_proxy
 from kernel_lock.hub.errors import (
-    RefusedError,
+    StalledError,
+    StorageRefusedError,
     TransientError,
     hub_refusal,
     mirror_refusal,
+    proxy_refusal,
     transient_failure,
 )
 from kernel_lock.hub.repo import endpoint, is_offline
 from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.settings import Settings
-from kernel_lock.text import without_secrets
+from kernel_lock.text import byte_size, without_secrets
 from kernel_lock.util.progress import Progress
 from kernel_lock.version import __version__
 
 Result = TypeVar("Result")
 Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
-
-_OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one"
 
 
 class Client:
@@ -51,22 +53,25 @@ class Client:
         return importlib.import_module("httpx" if is_hub_1 else "httpx2")
 
     @cached_property
+    def _own_session(self) -> Any:
+        return self._httpx.Client()
+
     def _session(self) -> Any:
         try:
             return self._new_session()
-        except (OSError, ImportError, ValueError) as error:
-            raise KernelLockError(
+        except (OSError, ImportError, ValueError, self._httpx.InvalidURL) as error:
+            raise misread_proxy() or KernelLockError(
                 f"cannot set up HTTP: {without_secrets(str(error))}",
                 "check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR",
             ) from None
 
     def _new_session(self) -> Any:
-        return self._httpx.Client()
+        return self._own_session
 
     def _headers(self, url: str) -> dict[str, str]:
         return {"User-Agent": f"kernel-lock/{__version__}"}
 
-    def _refusal(self, response: Response, subject: str) -> RefusedError:
+    def _refusal(self, response: Response, subject: str) -> Exception:
         return mirror_refusal(response.status_code, subject)
 
     @contextmanager
@@ -77,23 +82,24 @@ class Client:
         *,
         headers: Mapping[str, str] | None = None,
         body: bytes | None = None,
-        slow_start: bool = False,
+        timeout: float | None = None,
+        follow_redirects: bool = True,
     ) -> Iterator[Response]:
         """One attempt. A failure that may pass, even in mid-reply, is a `TransientError`."""
         self.budget.wait_until_allowed(self.progress)
+        session = self._session()
         try:
             # httpx drops the Authorization header when a redirect leaves the origin.
-            with self._session.stream(
+            with session.stream(
                 "GET" if body is None else "POST",
                 url,
                 headers={**self._headers(url), **(headers or {})},
                 content=body,
-                timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
-                * (limits.SLOW_START_FACTOR if slow_start else 1),
-                follow_redirects=True,
+                timeout=timeout or usual_timeout(),
+                follow_redirects=follow_redirects,
             ) as response:
                 self.progress.heartbeat()
-                if not response.is_success:
+                if not (response.is_success or response.has_redirect_location):
                     failure = transient_failure(response.status_code, response.headers)
                     raise failure or self._refusal(response, subject)
                 yield response
@@ -103,9 +109,44 @@ class Client:
                 "check HF_ENDPOINT, or the bundle's address",
             ) from None
         except self._httpx.TimeoutException:
-            raise TransientError(f"{public_part(url)} stopped answering") from None
+            raise StalledError(f"{public_part(url)} stopped answering") from None
         except self._httpx.HTTPError as error:
+            if isinstance(error, self._httpx.ConnectError) and (misread := misread_proxy()):
+                raise misread from None
             raise TransientError(f"the connection to {public_part(url)} failed ({error})") from None
+        except RuntimeError:
+            if session.is_closed:
+                raise TransientError("another thread closed the HTTP session") from None
+            raise
+
+    def body(self, response: Response, seconds: float | None = None) -> Iterator[bytes]:
+        """A reply's chunks. A timeout alone would wait for good on a byte every few seconds."""
+        waited, arrived, asked_at = 0.0, 0, time.monotonic()
+        for chunk in response.iter_bytes():
+            waited += time.monotonic() - asked_at  # The time that our caller takes is left out.
+            arrived += len(chunk)
+            self.progress.heartbeat()
+            yield chunk
+            if arrived >= limits.DRIP_BYTES:
+                waited, arrived = 0.0, 0
+            elif waited >= (seconds or limits.DRIP_SECONDS):
+                server = public_part(str(response.url))
+                raise StalledError(f"{server} sent only {byte_size(arrived)} in {waited:.0f} s")
+            asked_at = time.monotonic()
+
+    def document(self, response: Response, subject: str) -> bytes:
+        """A whole reply, in memory."""
+        refuse_html(response)
+        content = bytearray()
+        for chunk in self.body(response):
+            content += chunk
+            if len(content) > limits.DOCUMENT_BYTES:
+                limit = limits.DOCUMENT_BYTES // 1_000_000
+                raise KernelLockError(
+                    f"{subject} is larger than the limit of {limit} MB",
+                    "check HF_ENDPOINT and the repository's name",
+                )
+        return bytes(content)
 
     def retry(self, subject: str, attempt: Callable[[], Result], attempts: int = 0) -> Result:
         for number in count(1):
@@ -149,34 +190,41 @@ class HubClient(Client):
                 "this needs the Hub, and HF_HUB_OFFLINE is set",
                 "unset HF_HUB_OFFLINE, on a machine that can reach the Hub",
             )
+        # Asked for each request: any thread may close it, and then there is a new one.
         return huggingface_hub.get_session()
 
     @cached_property
     def _token(self) -> str | None:
-        # Not `build_hf_headers`: for its user agent it makes an API request of its own.
-        if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
-            return None
-        with file_errors(f"read the token at {constants.HF_TOKEN_PATH}", _OWN_TOKEN):
-            token = huggingface_hub.get_token()
-        if token and not (token.isascii() and token.isprintable()):
-            raise KernelLockError(
-                "your Hub token has characters that no token has",
-                "run `hf auth login`, or set HF_TOKEN again",
-            )
-        return token
+        return hub_token()
 
     def _headers(self, url: str) -> dict[str, str]:
         headers = super()._headers(url)
-        if self._token and urlsplit(url)[:2] == urlsplit(endpoint())[:2]:
+        if self._token and origin(url) == origin(endpoint()):
             headers["Authorization"] = f"Bearer {self._token}"
         return headers
 
-    def _refusal(self, response: Response, subject: str) -> RefusedError:
+    def _refusal(self, response: Response, subject: str) -> Exception:
+        status, url = response.status_code, str(response.url)
         message = response.headers.get("x-error-message", "")
         if self._token:
             message = message.replace(self._token, "<token>")
         code = response.headers.get("x-error-code", "")
-        return hub_refusal(response.status_code, code, message, subject, bool(self._token))
+        if not (code or message):  # Then it is not the Hub itself that speaks.
+            if status == 403 and origin(url) != origin(endpoint()):
+                return StorageRefusedError(f"{public_part(url)} refused it (HTTP 403)")
+            path = urlsplit(url).path.removeprefix(urlsplit(endpoint()).path)
+            if refusal := proxy_refusal(status, path, subject, public_part(url)):
+                return refusal
+        return hub_refusal(status, code, message, subject, bool(self._token))
+
+
+def usual_timeout() -> float:
+    return constants.HF_HUB_DOWNLOAD_TIMEOUT
+
+
+def origin(url: str) -> str:
+    """Scheme and authority, for comparing. It can hold a password."""
+    return "/".join(url.split("/", 3)[:3]).lower()
 
 
 def public_part(url: str) -> str:
@@ -186,18 +234,6 @@ def public_part(url: str) -> str:
     except ValueError:
         return "the address"
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if parts.scheme else parts.path
-
-
-def read_document(response: Response, subject: str) -> bytes:
-    content = bytearray()
-    for chunk in response.iter_bytes():
-        content += chunk
-        if len(content) > limits.DOCUMENT_BYTES:
-            raise KernelLockError(
-                f"{subject} is larger than the limit of {limits.DOCUMENT_BYTES // 1_000_000} MB",
-                "check HF_ENDPOINT and the repository's name",
-            )
-    return bytes(content)
 
 
 def refuse_html(response: Response) -> None:

@@ -1,106 +1,178 @@
-"""One file of a known size, as a stream that survives cut connections."""
+"""One file of a known size, as a stream that survives cut connections.
 
+The Hub signs a large file's URL for the range that was asked for. So the Hub is only ever asked
+for the whole file, and ranges go straight to where that led. They spend none of its quota.
+"""
+
+import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache
 
 from kernel_lock import limits
-from kernel_lock.hub.client import Client, Response, refuse_html
-from kernel_lock.hub.errors import RefusedError, TransientError
+from kernel_lock.errors import UnavailableError
+from kernel_lock.hub.client import Client, Response, origin, refuse_html, usual_timeout
+from kernel_lock.hub.errors import RefusedError, StalledError, StorageRefusedError, TransientError
 from kernel_lock.hub.sink import WrongBytesError
+from kernel_lock.hub.speedups import PARALLEL_RANGES, RANGES
 from kernel_lock.util.parallel import parallel_map, read_ahead
+
+_NOT_IMPLEMENTED = 501
+
+
+class _NoRangeError(Exception):
+    """The server won't serve this range, though it may serve the whole file."""
 
 
 class Download:
-    """Iterate to get the bytes. Whether they are the right ones is the caller's business."""
+    """Whether the bytes are the right ones is the caller's business."""
 
-    def __init__(
-        self,
-        client: Client,
-        url: str,
-        size: int,
-        subject: str,
-        on_arrival: Callable[[str], None] | None = None,
-    ) -> None:
+    def __init__(self, client: Client, url: str, size: int, subject: str) -> None:
         self._client = client
         self._url = url
         self._size = size
         self._subject = subject
-        self._on_arrival = on_arrival
+        self._server = origin(url)
+        self._mutex = threading.Lock()
+        self.final_url: str | None = None
+        """Where the redirects led."""
 
-    def __iter__(self) -> Iterator[bytes]:
-        if self._size <= limits.LARGE_FILE_BYTES:
-            return self._span(self._url, 0, self._size)
-        return self._large()
+    def read(self, start: int = 0) -> Iterator[bytes]:
+        if self._size - start <= limits.LARGE_FILE_BYTES:
+            return self._span(start, self._size)
+        return self._large(start)
 
-    def _large(self) -> Iterator[bytes]:
-        """One connection for as long as it is fast, since several would fight over the GIL."""
-        direct_url = cache(lambda: self._client.retry(self._subject, self._url_that_serves_ranges))
-        position, started = 0, time.monotonic()
-        for chunk in read_ahead(self._span(self._url, 0, self._size)):
+    def _large(self, start: int) -> Iterator[bytes]:
+        """One connection for as long as it is fast, since several would fight over the GIL.
+
+        It is given up only once a range has arrived, so trying one loses nothing.
+        """
+        position, started = start, time.monotonic()
+        for chunk in read_ahead(self._span(start, self._size)):
             yield chunk
             position += len(chunk)
-            seconds = time.monotonic() - started - limits.WARM_UP_SECONDS
-            if position < seconds * limits.FAST_BYTES_PER_SECOND and direct_url():
+            seconds, arrived = time.monotonic() - started, position - start
+            is_slow = arrived < (seconds - limits.WARM_UP_SECONDS) * limits.FAST_BYTES_PER_SECOND
+            if is_slow and (first := self._try_a_range(position, arrived / seconds)):
                 break
-        if position < self._size and (url := direct_url()):
-            yield from self._in_parallel(url, position)
+        else:
+            return
+        yield first
+        yield from self._in_parallel(position + len(first))
 
-    def _url_that_serves_ranges(self) -> str | None:
-        """Follow the redirects once, so that the ranges spend none of the Hub's quota."""
-        with self._client.open(self._url, self._subject, headers=_range(0, 1)) as response:
-            return str(response.url) if response.status_code == 206 else None
+    def _try_a_range(self, start: int, bytes_per_second: float) -> bytes | None:
+        """The next range, if several at its speed would beat the one connection."""
+        all_at_once = limits.RANGES_AT_ONCE * limits.RANGE_BYTES
+        if self._size - start < all_at_once or not PARALLEL_RANGES.may_work(self._server):
+            return None
+        seconds = limits.RANGE_SETUP_SECONDS + all_at_once / bytes_per_second
+        deadline, chunks = time.monotonic() + seconds, []
+        try:
+            end = start + limits.RANGE_BYTES
+            for chunk in self._range(start, end, min(seconds, usual_timeout())):
+                chunks.append(chunk)
+                if time.monotonic() > deadline:
+                    raise StalledError("a range is too slow")
+            if sum(map(len, chunks)) < limits.RANGE_BYTES:
+                raise _NoRangeError("ranges are capped")
+        except (_NoRangeError, TransientError) as error:
+            PARALLEL_RANGES.give_up(self._server, error)
+            return None
+        return b"".join(chunks)
 
-    def _in_parallel(self, direct_url: str, position: int) -> Iterator[bytes]:
+    def _in_parallel(self, position: int) -> Iterator[bytes]:
         def fetch(start: int) -> list[bytes]:
             end = min(start + limits.RANGE_BYTES, self._size)
-            try:
-                return list(self._span(direct_url, start, end))
-            except RefusedError:  # Signed URLs expire.
-                return list(self._span(self._url, start, end))
+            return list(self._span(start, end, only_ranges=True))
 
-        starts = range(position, self._size, limits.RANGE_BYTES)
-        for chunks in parallel_map(
-            fetch, starts, workers=limits.RANGES_AT_ONCE, ahead=limits.RANGES_AT_ONCE
-        ):
-            chunks.reverse()
-            while chunks:
-                yield chunks.pop()
+        starts, workers = range(position, self._size, limits.RANGE_BYTES), limits.RANGES_AT_ONCE
+        try:
+            for chunks in parallel_map(fetch, starts, workers=workers, ahead=workers):
+                position += sum(map(len, chunks))
+                chunks.reverse()
+                while chunks:
+                    yield chunks.pop()
+        except (_NoRangeError, UnavailableError) as error:
+            PARALLEL_RANGES.give_up(self._server, error)
+            yield from self._span(position, self._size)
 
-    def _span(self, url: str, position: int, end: int) -> Iterator[bytes]:
+    def _span(self, position: int, end: int, *, only_ranges: bool = False) -> Iterator[bytes]:
+        """These bytes, in as many attempts as it takes."""
         failures = 0
         while True:
             start = position
-            headers = {} if (start, end) == (0, self._size) else _range(start, end)
+            by_range = (
+                start > 0 and failures < limits.RANGE_ATTEMPTS and RANGES.may_work(self._server)
+            )
+            if only_ranges and not by_range:
+                raise _NoRangeError("a range keeps failing")
             try:
-                with self._client.open(url, self._subject, headers=headers) as response:
-                    for chunk in self._body(response, start, end):
-                        position += len(chunk)
-                        self._client.progress.heartbeat()
-                        yield chunk
-                return
+                for chunk in self._range(start, end) if by_range else self._from_the_top(start):
+                    position += len(chunk)
+                    yield chunk
+                if position >= end or not by_range:
+                    return
+                if position == start:  # Else the server caps its ranges, and we ask for the rest.
+                    raise _NoRangeError("a range is empty")
+            except _NoRangeError as error:
+                RANGES.give_up(self._server, error)
             except TransientError as failure:
                 if position >= end > start:
                     return
-                failures = 1 if position - start >= limits.PROGRESS_BYTES else failures + 1
+                if not failure.quota:
+                    failures = 1 if position - start >= limits.PROGRESS_BYTES else failures + 1
                 self._client.recover(self._subject, failure, failures)
 
-    def _body(self, response: Response, start: int, end: int) -> Iterator[bytes]:
-        if response.headers.get("content-length") != str(self._size) and not self._is_html():
-            refuse_html(response)
-        if self._on_arrival:
-            self._on_arrival(str(response.url))
-        # A plain static server ignores `Range` and starts from the top.
-        offset = start if response.status_code == 206 else 0
-        for chunk in response.iter_bytes():
+    def _from_the_top(self, start: int) -> Iterator[bytes]:
+        with self._client.open(self._url, self._subject) as response:
+            self._refuse_a_page(response)
+            self.final_url = str(response.url)
+            yield from self._part(response, 0, start, self._size)
+
+    def _range(self, start: int, end: int, timeout: float | None = None) -> Iterator[bytes]:
+        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        with self._mutex:
+            url = self.final_url = self.final_url or self._follow_redirects()
+        try:
+            with self._client.open(url, self._subject, headers=headers, timeout=timeout) as reply:
+                self._refuse_a_page(reply)
+                if not reply.headers.get("content-range", "").startswith(f"bytes {start}-"):
+                    raise _NoRangeError("`Range` is ignored")
+                yield from self._part(reply, start, start, end)
+        except RefusedError as error:
+            raise _NoRangeError(error.cause) from None
+        except TransientError as failure:
+            if failure.status == _NOT_IMPLEMENTED:
+                raise _NoRangeError(str(failure)) from None
+            if isinstance(failure, StorageRefusedError) and self.final_url == url:
+                self.final_url = None
+            raise
+
+    def _follow_redirects(self) -> str:
+        """Up to the first other server, which is not asked to send anything."""
+        url = self._url
+        for _ in range(limits.REDIRECTS):
+            with self._client.open(url, self._subject, follow_redirects=False) as response:
+                if response.next_request is None:
+                    break
+                url = str(response.next_request.url)
+            if origin(url) != self._server:
+                break
+        return url
+
+    def _part(self, response: Response, offset: int, start: int, end: int) -> Iterator[bytes]:
+        """From `start` to `end`, of a reply that begins at `offset`."""
+        for chunk in self._client.body(response):
             # One byte too many at the file's end is kept, so that its hash check fails.
-            yield chunk[max(0, start - offset) : end + (end == self._size) - offset]
+            if part := chunk[max(0, start - offset) : end + (end == self._size) - offset]:
+                yield part
             offset += len(chunk)
             if offset > end:
                 return
 
-    def _is_html(self) -> bool:
-        return self._url.endswith((".html", ".htm"))
+    def _refuse_a_page(self, response: Response) -> None:
+        has_its_size = response.headers.get("content-length") == str(self._size)
+        if not has_its_size and not self._url.endswith((".html", ".htm")):
+            refuse_html(response)
 
 
 def until_intact(client: Client, subject: str, receive: Callable[[], None]) -> None:
@@ -111,7 +183,3 @@ def until_intact(client: Client, subject: str, receive: Callable[[], None]) -> N
         except WrongBytesError:
             client.recover(subject, TransientError("it arrived damaged"), attempt)
     return receive()
-
-
-def _range(start: int, end: int) -> dict[str, str]:
-    return {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}

@@ -12,10 +12,21 @@ from kernel_lock.errors import KernelLockError
 class TransientError(Exception):
     """A failure that may pass. `delay` is how long the server asked us to stay away."""
 
-    def __init__(self, reason: str, *, delay: float | None = None, quota: bool = False) -> None:
+    def __init__(
+        self, reason: str, *, status: int = 0, delay: float | None = None, quota: bool = False
+    ) -> None:
         super().__init__(reason)
+        self.status = status
         self.delay = delay
         self.quota = quota
+
+
+class StalledError(TransientError):
+    """The server was silent, or as good as silent, for as long as we would wait."""
+
+
+class StorageRefusedError(TransientError):
+    """The CDN refused a signed URL. It may have expired, and the CDN has spurious refusals."""
 
 
 class RefusedError(KernelLockError):
@@ -44,7 +55,8 @@ def transient_failure(status: int, headers: Mapping[str, str]) -> TransientError
         delay = quota.reset_in_seconds + 1
         return TransientError("the quota is spent (HTTP 429)", delay=delay, quota=True)
     if status in (408, 429) or status >= 500:
-        return TransientError(f"HTTP {status}", delay=_retry_after(headers.get("retry-after")))
+        wait = _retry_after(headers.get("retry-after"))
+        return TransientError(f"HTTP {status}", status=status, delay=wait)
     return None
 
 
@@ -93,6 +105,19 @@ def hub_refusal(
             else f"check its name; if it is private, {_SIGN_IN}",
         )
     return RefusedError(cause(message[:200] or "an unexpected reply"), "check HF_ENDPOINT")
+
+
+def proxy_refusal(status: int, path: str, subject: str, server: str) -> RefusedError | None:
+    """For a reply without the Hub's `X-Error-Code`: many proxies know only models' routes."""
+    is_kernel = path.startswith(("/api/kernels/", "/kernels/"))
+    is_publisher = path.startswith("/api/organizations/")  # There, 404 is a personal account.
+    if not ((status == 400 and (is_kernel or is_publisher)) or (status == 404 and is_kernel)):
+        return None
+    return (NotFoundError if status == 404 else RefusedError)(
+        f"cannot get {subject}: {server} does not serve kernel repositories (HTTP {status})",
+        "have the proxy pass on /api/kernels, /api/organizations and /kernels; or lock and run "
+        "`kernel-lock bundle DIR` where the Hub can be reached, and `sync --from DIR` here",
+    )
 
 
 def mirror_refusal(status: int, subject: str) -> RefusedError:

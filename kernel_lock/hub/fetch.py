@@ -1,21 +1,20 @@
 """Fetching files of a known commit: the small ones in one git request, the rest one by one."""
 
-import logging
 from collections.abc import Callable, Iterator
 from functools import partial
+from urllib.parse import unquote
 
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub import git_pack
-from kernel_lock.hub.client import HubClient
+from kernel_lock.hub.client import HubClient, usual_timeout
 from kernel_lock.hub.download import Download, until_intact
-from kernel_lock.hub.errors import RefusedError
-from kernel_lock.hub.repo import Repo
+from kernel_lock.hub.errors import RefusedError, StalledError, TransientError
+from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.hub.sink import BlobSink, WrongBytesError
+from kernel_lock.hub.speedups import GIT, SKIPPED_REDIRECT
 from kernel_lock.lock.blob import Blob
 from kernel_lock.util.parallel import parallel_each
-
-logger = logging.getLogger("kernel_lock.hub.files")
 
 
 class FileFetch:
@@ -26,7 +25,7 @@ class FileFetch:
         self._repo = repo
         self._commit = commit
         self._sink = sink
-        self._skip_redirect = False
+        self._is_redirected = False
 
     def run(self) -> None:
         missing = list(self._sink.missing)
@@ -36,37 +35,44 @@ class FileFetch:
         parallel_each(lambda job: job(), jobs, workers=limits.LARGE_FILES_AT_ONCE)
 
     def _fetch_small(self, blobs: list[Blob]) -> None:
-        if self._client.batch:
-            try:
-                for group in _batches(blobs):
-                    self._client.retry(
-                        f"the files of {self._repo}",
-                        partial(self._fetch_batch, group),
-                        limits.BATCH_ATTEMPTS,
-                    )
-            except (git_pack.BadPackError, RefusedError, UnavailableError) as error:
-                reason = getattr(error, "cause", error)
-                logger.info("%s: no batch fetch (%s); fetching file by file", self._repo, reason)
+        self._try_git(blobs, is_last_try=False)
+        # One goes alone. It shows where the others are, waits for the quota, or fails once for all.
+        if first := next((blob for blob in self._still_missing(blobs) if blob.size), None):
+            self._fetch_one(first)
+        self._try_git(blobs, is_last_try=True)
         rest = self._still_missing(blobs)
-        # The first goes alone. It shows where the others are, or fails once for them all.
-        parallel_each(self._fetch_one, rest[:1], workers=1)
-        parallel_each(self._fetch_one, rest[1:], workers=limits.SMALL_FILES_AT_ONCE)
+        parallel_each(self._fetch_one, rest, workers=limits.SMALL_FILES_AT_ONCE)
 
     def _still_missing(self, blobs: list[Blob]) -> list[Blob]:
         return [blob for blob in blobs if blob in self._sink.missing]
 
-    def _fetch_batch(self, group: list[Blob]) -> None:
-        if not (wanted := self._still_missing(group)):
+    def _try_git(self, blobs: list[Blob], *, is_last_try: bool) -> None:
+        """Never waits for git to recover. Only a failure that cost no time gets a second try."""
+        if not (self._client.batch and GIT.may_work(endpoint(), self._repo.url)):
             return
+        try:
+            for group in _batches(self._still_missing(blobs)):
+                self._fetch_batch(group)
+            if self._still_missing(blobs):
+                raise git_pack.BadPackError("the pack lacks files")
+        except (git_pack.BadPackError, RefusedError) as error:
+            GIT.give_up(self._repo.url, error)
+        except TransientError as failure:
+            is_told_to_wait = failure.delay is not None and not failure.quota
+            if is_last_try or is_told_to_wait or isinstance(failure, StalledError):
+                GIT.give_up(endpoint(), failure)
+
+    def _fetch_batch(self, wanted: list[Blob]) -> None:
         algorithm = wanted[0].algorithm
         with self._client.open(
             f"{self._repo.url}.git/git-upload-pack",
             f"the files of {self._repo}",
             headers=git_pack.REQUEST_HEADERS,
             body=git_pack.fetch_request(wanted, algorithm),
-            slow_start=True,
+            timeout=min(usual_timeout(), limits.GIT_SECONDS),
         ) as response:
-            for content in git_pack.read_reply(response.iter_bytes(), wanted, algorithm):
+            reply = self._client.body(response, limits.GIT_SECONDS)
+            for content in git_pack.read_reply(reply, wanted, algorithm):
                 self._sink.offer(content, algorithm)
 
     def _fetch_one(self, blob: Blob) -> None:
@@ -75,24 +81,25 @@ class FileFetch:
         cached_url = self._repo.cached_file_url(self._commit, path)
 
         def receive(url: str) -> None:
-            self._sink.receive(
+            download = Download(self._client, url, blob.size, subject)
+            self._sink.resume(
                 blob,
-                Download(self._client, url, blob.size, subject, note_arrival),
+                download.read,
                 origin=f"{self._repo} on the Hub",
                 remedy="check for a proxy or mirror that changes files; "
                 "if the lock was edited by hand, restore it",
             )
-
-        def note_arrival(url: str) -> None:
-            if url.partition("?")[0] == cached_url:
-                self._skip_redirect = True
+            if unquote((download.final_url or "").partition("?")[0]) == unquote(cached_url):
+                self._is_redirected = True
 
         # Once one file was redirected there, asking directly halves the requests.
-        if self._skip_redirect and blob.in_git:
+        if self._is_redirected and blob.in_git and SKIPPED_REDIRECT.may_work(self._repo.url):
             try:
                 return receive(cached_url)
-            except (RefusedError, WrongBytesError):
-                self._skip_redirect = False
+            except WrongBytesError:
+                pass  # Spoilt on its way, as any reply can be.
+            except (RefusedError, UnavailableError) as error:
+                SKIPPED_REDIRECT.give_up(self._repo.url, error)
         url = self._repo.file_url(self._commit, path)
         return until_intact(self._client, subject, partial(receive, url))
 
@@ -106,4 +113,5 @@ def _batches(blobs: list[Blob]) -> Iterator[list[Blob]]:
             group, size = [], 0
         group.append(blob)
         size += blob.size
-    yield group
+    if group:
+        yield group

@@ -41,4 +41,5 @@ class Repo:
 
     def cached_file_url(self, commit: str, path: str) -> str:
         """Where the Hub redirects a request for a public plain file."""
-        return f"{endpoint()}/api/resolve-cache/{self.type}s/{self.id}/{commit}/{quote(path)}"
+        folder = f"{endpoint()}/api/resolve-cache/{self.type}s/{self.id}/{commit}"
+        return f"{folder}/{quote(path, safe='')}"

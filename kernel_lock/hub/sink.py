@@ -1,7 +1,7 @@
 """The one gate through which bytes come in, from any source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
@@ -32,6 +32,25 @@ class BlobSink(ABC):
         )
         self._keep(blob, blob.checked(chunks, error))
         del self.missing[blob]
+
+    def resume(
+        self, blob: Blob, read_from: Callable[[int], Iterable[bytes]], origin: str, remedy: str
+    ) -> None:
+        """Like `receive`, from a source that can start where an earlier process stopped."""
+
+        def chunks() -> Iterator[bytes]:
+            position = 0
+            for chunk in self._fetched_earlier(blob):
+                position += len(chunk)
+                yield chunk
+            if position < blob.size:
+                yield from read_from(position)
+
+        self.receive(blob, chunks(), origin, remedy)
+
+    def _fetched_earlier(self, blob: Blob) -> Iterable[bytes]:
+        """The blob's first bytes, as far as they are at hand. They are checked with the rest."""
+        return ()
 
     @abstractmethod
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:

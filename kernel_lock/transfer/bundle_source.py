@@ -32,6 +32,7 @@ class BundleSource:
         self._location = location
         self._client = client
         self._is_remote = "://" in location
+        self._is_http = location.lower().startswith(("http://", "https://"))
         self.name = f"the bundle at {without_secrets(location)}"
 
     def fetch(self, pin: Pin, sink: BlobSink) -> None:
@@ -54,6 +55,8 @@ class BundleSource:
         origin = f"{file.path} in {self.name}"
 
         def attempt() -> None:
+            if self._is_http and len(file.blobs) == 1:
+                return sink.resume(file.blobs[0], self._download(file).read, origin, _REBUILD)
             with closing(self._read(file)) as chunks:
                 for blob, content in file.split(chunks):
                     if blob in wanted and blob in sink.missing:
@@ -71,12 +74,15 @@ class BundleSource:
             ) from None
 
     def _read(self, file: BundleFile) -> Generator[bytes, None, None]:
-        if self._location.lower().startswith(("http://", "https://")):
-            folder, mark, query = self._location.partition("?")
-            url = f"{folder.rstrip('/')}/{file.path}{mark}{query}"
-            yield from Download(self._client, url, file.size, f"{file.path} from {self.name}")
+        if self._is_http:
+            yield from self._download(file).read()
         else:
             yield from self._read_fsspec(file) if self._is_remote else self._read_path(file)
+
+    def _download(self, file: BundleFile) -> Download:
+        folder, mark, query = self._location.partition("?")
+        url = f"{folder.rstrip('/')}/{file.path}{mark}{query}"
+        return Download(self._client, url, file.size, f"{file.path} from {self.name}")
 
     def _read_path(self, file: BundleFile) -> Generator[bytes, None, None]:
         folder = Path(os.path.expanduser(self._location))

@@ -5,7 +5,7 @@ CONTENT = bytes(range(100))
 
 
 def download(client):
-    return b"".join(Download(client, "http://hub.invalid/file", len(CONTENT), "the file"))
+    return b"".join(Download(client, "http://hub.invalid/file", len(CONTENT), "the file").read())
 
 
 def test_a_cut_download_asks_for_the_rest():
@@ -16,7 +16,8 @@ def test_a_cut_download_asks_for_the_rest():
 
 
 def test_a_server_that_ignores_the_range_starts_from_the_top():
-    assert download(FakeClient(in_order(reply(cut_short(CONTENT[:40])), reply(CONTENT)))) == CONTENT
+    replies = in_order(reply(cut_short(CONTENT[:40])), reply(CONTENT), reply(CONTENT))
+    assert download(FakeClient(replies)) == CONTENT
 
 
 def test_a_page_in_place_of_the_file_is_asked_for_again():

@@ -1,0 +1,47 @@
+"""The user's token and proxies, and what can be wrong with how they are set."""
+
+import os
+from urllib.request import getproxies_environment
+
+import huggingface_hub
+from huggingface_hub import constants
+
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.text import without_secrets
+
+_OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one"
+
+
+def hub_token() -> str | None:
+    # Not `build_hf_headers`: for its user agent it makes an API request of its own.
+    if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
+        return None
+    with file_errors(f"read the token at {constants.HF_TOKEN_PATH}", _OWN_TOKEN):
+        try:
+            token = huggingface_hub.get_token()
+        except Exception as error:  # The exchange raises errors of several libraries.
+            if not os.environ.get("HF_OIDC_RESOURCE"):
+                raise
+            reason = " ".join(without_secrets(str(error)).split())[:400]
+            raise KernelLockError(
+                f"cannot get a token for HF_OIDC_RESOURCE: {reason}",
+                "set HF_OIDC_ID_TOKEN to a valid id token, or unset HF_OIDC_RESOURCE",
+            ) from None
+    if token and not (token.isascii() and token.isprintable()):
+        raise KernelLockError(
+            "your Hub token has characters that no token has",
+            "run `hf auth login`, or set HF_TOKEN again",
+        )
+    return token
+
+
+def misread_proxy() -> KernelLockError | None:
+    """A `#`, `/` or `?` ends a URL's host, so the user and password are taken for host and port."""
+    for scheme, url in getproxies_environment().items():
+        credentials = url.split("://", 1)[-1].rpartition("@")[0]
+        if set(credentials) & set("#/?"):
+            return KernelLockError(
+                f"cannot set up HTTP: the password in {scheme.upper()}_PROXY has a `#`, `/` or `?`",
+                "write these as %23, %2F and %3F there",
+            )
+    return None

@@ -1,0 +1,26 @@
+"""The optional ways to fetch faster, and where this process has seen each of them fail."""
+
+import logging
+
+logger = logging.getLogger("kernel_lock.hub.files")
+
+
+class SpeedUp:
+    """Once it has failed at a place, it costs this process no more time there."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._failed_at: set[str] = set()
+
+    def may_work(self, *places: str) -> bool:
+        return self._failed_at.isdisjoint(places)
+
+    def give_up(self, place: str, reason: Exception) -> None:
+        self._failed_at.add(place)
+        logger.info("no %s (%s); going on without", self._name, getattr(reason, "cause", reason))
+
+
+GIT = SpeedUp("batch fetch")
+SKIPPED_REDIRECT = SpeedUp("way around the redirect")
+RANGES = SpeedUp("ranges")
+PARALLEL_RANGES = SpeedUp("parallel ranges")
