@@ -48,11 +48,15 @@ QUOTA_WINDOW_SECONDS = 305.0  # the Hub's five minutes, and a little for clocks
 HOOK_QUOTA_WINDOWS = 1  # a job's watchdog is running
 COMMAND_QUOTA_WINDOWS = 12
 
+# Writing to the cache.
+RESUME_ABOVE_BYTES = 1 << 20
+INSTALL_ROUNDS = 4  # a cache can be cleared, or a link replaced, while we write
+
 # Waiting for other processes.
 SCRIPT_SECONDS = 300  # for another Python to say what it has installed
 REPORT_LOCK_SECONDS = 2.0  # for another process to finish its line of a report
 HEARTBEAT_SECONDS = 0.5
 SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch
-ABANDONED_SECONDS = 3600.0  # without a write, before another host's temporary files are removed
+ABANDONED_SECONDS = 86_400.0  # without a write, before a partly fetched file is removed
 PEER_SECONDS = 300.0  # without a word or progress from a rank, before a distributed sync gives up

@@ -14,13 +14,14 @@ from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
-from kernel_lock.cache.writer import remove, writing
+from kernel_lock.cache.staging import sweep
+from kernel_lock.cache.writer import writing
 from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.targets.selection import Selection
-from kernel_lock.util.fs import private_folder
+from kernel_lock.util.fs import private_folder, remove
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import ProcessLock
 from kernel_lock.util.progress import Progress
@@ -45,22 +46,23 @@ class Cache:
         return Layout(cache_root(), pin)
 
     def ensure(self, pin: Pin, builds: Sequence[Build], *, rehash: bool = False) -> None:
-        """Return only when each build's folder holds the locked files, and no other code."""
+        """Return only when each build's folder holds the locked files, and none in their place."""
         layout = self.layout(pin)
-        todo = list(builds)
+        installer, todo = self._installer(pin), list(builds)
 
         def needs_work(build: Build) -> bool:
-            return rehash or not self._is_verified(
-                layout, BuildScan.take(layout.build(build), build)
-            )
+            scan = BuildScan.take(layout.build(build), build)
+            is_known = not rehash and self._is_verified(layout, scan)
+            return not (is_known or installer.is_intact(scan))
 
         def done() -> bool:
             todo[:] = filter(needs_work, todo)
             return not todo
 
-        self._in_one_process(pin, done, self._installer(pin, todo).install_builds)
+        self._in_one_process(pin, done, lambda: installer.install_builds(todo))
         if not os.path.exists(layout.ref):
-            with suppress(OSError), writing(layout) as writer:  # The cache may be read-only.
+            # The cache may be read-only.
+            with suppress(OSError), writing(layout, FileVerifier()) as writer:
                 writer.write_ref()
 
     def ensure_all(self, selection: Selection) -> None:
@@ -72,6 +74,7 @@ class Cache:
         def ensure_repo(kernels: list[tuple[Pin, list[Build]]]) -> None:
             for pin, builds in kernels:
                 self.ensure(pin, builds)
+                sweep(self.layout(pin))
 
         parallel_each(ensure_repo, by_repo.values(), workers=limits.REPOS_AT_ONCE)
 
@@ -84,7 +87,7 @@ class Cache:
         def done() -> bool:
             return FileVerifier().holds(path, by_sha256)
 
-        self._in_one_process(pin, done, self._installer(pin, [build]).install_metadata)
+        self._in_one_process(pin, done, lambda: self._installer(pin).install_metadata(build))
         if not done():
             raise still_damaged(pin, build, [Damage(METADATA, "changed")])
         return path
@@ -116,11 +119,14 @@ class Cache:
     def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
         return scan.looks_whole if self._size_only else has_receipt(layout, scan)
 
-    def _installer(self, pin: Pin, builds: Sequence[Build]) -> Installer:
-        return Installer(self.layout(pin), pin, builds, self._source, self.progress)
+    def _installer(self, pin: Pin) -> Installer:
+        return Installer(self.layout(pin), pin, self._source, self.progress)
 
     def _in_one_process(self, pin: Pin, done: Callable[[], bool], work: Callable[[], None]) -> None:
-        """Have one process do the work while the others wait, and share its outage if it fails."""
+        """Have one process do the work while the others wait, and share its outage if it fails.
+
+        `done` may hash. It is asked before the lock is taken, so that all can do that at once.
+        """
         if done():
             return
         layout = self.layout(pin)

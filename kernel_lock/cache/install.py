@@ -1,29 +1,32 @@
 """Making builds whole. Fetching one for the first time is the same job, with everything missing."""
 
+import errno
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
+from kernel_lock import limits
+from kernel_lock.cache.bytecode import drop_bytecode
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.receipts import drop_receipt, write_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
-from kernel_lock.cache.writer import Writer, remove, writing
+from kernel_lock.cache.writer import SpaceFreedError, Writer, remove_file, writing
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.text import some
+from kernel_lock.util.fs import owner_of
 from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.store.repair")
 
-# Replacing a folder that was a link can uncover more that is missing.
-_ROUNDS = 2
-WRITE_REMEDY = "run `kernel-lock sync` as a user who can write there, or move HF_HUB_CACHE"
+_WRITE_REMEDY = "run `kernel-lock sync` as a user who can write there, or move HF_HUB_CACHE"
 
 
 class CacheSink(BlobSink):
@@ -32,6 +35,9 @@ class CacheSink(BlobSink):
         self._writer = writer
         self._progress = progress
         progress.expect(len(self.missing), sum(blob.size for blob in self.missing))
+
+    def _fetched_earlier(self, blob: Blob) -> Iterable[bytes]:
+        return self._writer.staging.fetched_earlier(blob)
 
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:
         reported = 0
@@ -55,7 +61,6 @@ class CacheSink(BlobSink):
 class Installer:
     layout: Layout
     pin: Pin
-    wanted: Sequence[Build]
     source: Source | None
     progress: Progress
     _verifier: FileVerifier = field(init=False)
@@ -63,41 +68,63 @@ class Installer:
     def __post_init__(self) -> None:
         self._verifier = FileVerifier(self.progress)
 
-    def install_builds(self) -> None:
-        damaged = self._damaged(self.wanted)
-        for _ in range(_ROUNDS):
-            if damaged:
-                self._repair(damaged)
-                damaged = self._damaged(scan.build for scan, _ in damaged)
+    def is_intact(self, scan: BuildScan) -> bool:
+        """By hash. This changes no file of the build, so any number of processes can do it."""
+        return scan.looks_whole and not self._damage(scan)
+
+    def install_builds(self, builds: Sequence[Build]) -> None:
+        damaged = self._damaged(builds)
+        for _ in range(limits.INSTALL_ROUNDS):
+            if not damaged:
+                return
+            self._repair(damaged)
+            before, damaged = damaged, self._damaged(builds)
+            if damaged == before:
+                break
+        for scan, damage in damaged:
+            self._remove_what_the_digest_rejects(scan, damage)
         if damaged:
-            for scan, damage in damaged:  # Else a check by size would take the build for whole.
-                for path, _ in damage:
-                    with suppress(OSError):
-                        remove(scan.folder / path)
             scan, damage = damaged[0]
             raise still_damaged(self.pin, scan.build, damage)
 
-    def install_metadata(self) -> None:
-        scans = [BuildScan.take(self.layout.build(build), build) for build in self.wanted]
-        self._repair(
-            [
-                (scan, [Damage(METADATA, "changed" if METADATA in scan.stamps else "missing")])
-                for scan in scans
-            ]
-        )
+    def install_metadata(self, build: Build) -> None:
+        scan = BuildScan.take(self.layout.build(build), build)
+        kind: Literal["changed", "missing"] = "changed" if METADATA in scan.stamps else "missing"
+        self._repair([(scan, [Damage(METADATA, kind)])])
 
     def _damaged(self, builds: Iterable[Build]) -> list[tuple[BuildScan, list[Damage]]]:
-        damaged = []
-        for build in builds:
-            scan = BuildScan.take(self.layout.build(build), build)
-            if damage := self._verifier.damage(scan):
-                drop_receipt(self.layout, scan)
-                damaged.append((scan, damage))
-            else:
-                write_receipt(self.layout, scan)
-        return damaged
+        scans = (BuildScan.take(self.layout.build(build), build) for build in builds)
+        return [(scan, damage) for scan in scans if (damage := self._damage(scan))]
+
+    def _damage(self, scan: BuildScan) -> list[Damage]:
+        damage = self._verifier.damage(scan)
+        (drop_receipt if damage else write_receipt)(self.layout, scan)
+        return damage
+
+    def _remove_what_the_digest_rejects(self, scan: BuildScan, damage: list[Damage]) -> None:
+        """Such a file matches the lock, so a check by size would take the build for whole."""
+        for path, kind in damage:
+            place = scan.folder / path
+            if kind == "changed" and self._verifier.holds(place, scan.build.files[path]):
+                with suppress(OSError):
+                    remove_file(place)
 
     def _repair(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
+        for scan, damage in damaged:
+            if any(kind != "missing" for _, kind in damage):
+                logger.warning("%s; trying to repair it", self._describe(scan, damage))
+        with cache_write_errors(f"write to the cache ({self._describe(*damaged[0])})"):
+            for _ in range(limits.INSTALL_ROUNDS - 1):
+                try:
+                    return self._write(damaged)
+                except OSError as error:
+                    # As after `hf cache rm`, or when another process took ours for dead.
+                    has_vanished = error.errno in (errno.ENOENT, errno.ESTALE)
+                    if not (has_vanished or isinstance(error, SpaceFreedError)):
+                        raise
+            return self._write(damaged)
+
+    def _write(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
         broken = {
             scan.build.repo_path(path): scan.build.files[path]
             for scan, damage in damaged
@@ -117,17 +144,11 @@ class Installer:
                 "run `kernel-lock sync` where the Hub can be reached, "
                 "or `kernel-lock sync --from BUNDLE` here",
             )
-        for scan, damage in damaged:
-            if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; trying to repair it", self._describe(scan, damage))
-
-        with self._explaining_write_errors(*damaged[0]), writing(self.layout) as writer:
+        with writing(self.layout, self._verifier) as writer:
+            for scan, damage in damaged:
+                _clear(writer, scan, damage)
             if self.source and lacking:
                 self.source.fetch(self.pin, CacheSink(lacking, writer, self.progress))
-                for blob in set(lacking.values()):
-                    self._verifier.vouch(self.layout.blob(blob), blob)
-            for scan, _ in damaged:
-                _clear(writer, scan)
             writer.write_ref()
             for path, blob in broken.items():
                 writer.link(path, blob)
@@ -137,23 +158,41 @@ class Installer:
         subject = f"{self.pin.spec} ({scan.build.name})"
         if scan.is_absent and all(kind == "missing" for _, kind in damage):
             return f"{subject} is not in the cache at {self.layout.root}"
-        return f"{subject} is damaged in the cache at {self.layout.root}: {some(damage)}"
-
-    def _explaining_write_errors(
-        self, scan: BuildScan, damage: list[Damage]
-    ) -> AbstractContextManager[None]:
-        return file_errors(f"write to the cache ({self._describe(scan, damage)})", WRITE_REMEDY)
+        text = f"{subject} is damaged in the cache at {self.layout.root}: {some(damage)}"
+        if any(kind == "changed" for _, kind in damage):
+            return f"{text}, which the kernel itself may have done if it writes to its own files"
+        return text
 
 
-def _clear(writer: Writer, scan: BuildScan) -> None:
+def _clear(writer: Writer, scan: BuildScan, damage: list[Damage]) -> None:
     """Remove what doesn't belong, and bytecode that may have been compiled from it."""
-    writer.make_folder(str(scan.folder))
-    for path in scan.strays:
-        remove(scan.folder / path)
-    for folder, subfolders, _ in os.walk(scan.folder):
-        if "__pycache__" in subfolders:
-            subfolders.remove("__pycache__")
-            remove(Path(folder, "__pycache__"))
+    if not os.path.lexists(scan.folder):
+        return
+    for path, kind in damage:
+        # No removal may follow a link out of the cache.
+        writer.make_folder(str((scan.folder / path).parent))
+        if kind == "stray":
+            remove_file(scan.folder / path)
+        else:
+            drop_bytecode(scan, path)
+
+
+@contextmanager
+def cache_write_errors(action: str) -> Iterator[None]:
+    """Like `file_errors`. Where another user's folder is in the way, it says whose."""
+    with file_errors(action, _WRITE_REMEDY):
+        try:
+            yield
+        except PermissionError as error:
+            place = Path(error.filename2 or error.filename or "")
+            folder = next(filter(os.path.exists, place.parents), None)
+            if folder is None or folder.stat().st_uid == os.getuid():
+                raise
+            raise KernelLockError(
+                f"cannot {action}: {folder} belongs to {owner_of(folder)}",
+                "have that user run `kernel-lock sync`, or `chmod -R g+w` on the cache; "
+                "or move HF_HUB_CACHE",
+            ) from error
 
 
 def still_damaged(pin: Pin, build: Build, damage: list[Damage]) -> KernelLockError:

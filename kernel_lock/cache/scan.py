@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernel_lock.cache.strays import LockedNames
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.digest import Digest, parse_metadata
@@ -15,12 +16,6 @@ from kernel_lock.lock.model import METADATA, Build
 from kernel_lock.lock.table import Document
 from kernel_lock.util.fs import read_chunks
 from kernel_lock.util.progress import Progress
-
-# What Python, the dynamic linker or a kernel's own compiler could pick up.
-_CODE_SUFFIXES = (
-    *(".py", ".pyw", ".pyc", ".pyd", ".pth", ".zip", ".so", ".dylib", ".dll"),
-    *(".h", ".hpp", ".cuh", ".inl", ".c", ".cc", ".cpp", ".cu", ".cubin", ".ptx", ".metallib"),
-)
 
 
 class Stamp(NamedTuple):
@@ -65,12 +60,13 @@ class BuildScan:
     @classmethod
     def take(cls, folder: Path, build: Build) -> "BuildScan":
         stamps, strays, present = {}, [], set()
-        for path, entry in _walk(str(folder)):
+        locked = LockedNames(build.files)
+        for path, entry in _walk(str(folder), locked):
             if path in build.files:
                 present.add(path)
                 if found := stamp(entry.path):
                     stamps[path] = found
-            elif _is_code(entry):
+            elif locked.are_shadowed_by(path) or _is_link_to_package(path, entry, locked):
                 strays.append(path)
         is_absent = present <= {METADATA} and len(present) < len(build.files) and not strays
         return cls(folder, build, stamps, sorted(strays), is_absent)
@@ -83,8 +79,8 @@ class BuildScan:
         )
 
 
-def _walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Everything but real folders and Python's own `__pycache__`. Links are not followed."""
+def _walk(folder: str, locked: LockedNames) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """The files and links in the folders that matter. Links are not followed."""
     prefixes = [""]
     for prefix in prefixes:
         try:
@@ -99,14 +95,12 @@ def _walk(folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         for entry in entries:
             if not entry.is_dir(follow_symlinks=False):
                 yield prefix + entry.name, entry
-            elif entry.name != "__pycache__":
+            elif locked.matter_in(prefix + entry.name):
                 prefixes.append(f"{prefix}{entry.name}/")
 
 
-def _is_code(entry: os.DirEntry[str]) -> bool:
-    name = entry.name.lower()
-    # A link to a folder imports as a package.
-    return name.endswith(_CODE_SUFFIXES) or ".so." in name or os.path.isdir(entry.path)
+def _is_link_to_package(path: str, entry: os.DirEntry[str], locked: LockedNames) -> bool:
+    return locked.matter_in(path) and os.path.isdir(entry.path)
 
 
 class FileVerifier:
@@ -117,9 +111,9 @@ class FileVerifier:
         self._known: dict[tuple[Stamp, Blob], bool] = {}
         self._hashes: dict[tuple[Stamp, str], bytes] = {}
 
-    def vouch(self, path: str, blob: Blob) -> None:
-        """Record that the file just written was hashed on its way in."""
-        if found := stamp(path):
+    def vouch(self, path: str, blob: Blob, inode: int) -> None:
+        """Record that the file just written was hashed on its way in, if it is the one there."""
+        if (found := stamp(path)) and found.inode == inode:
             self._known[found, blob] = True
 
     def holds(self, path: str | Path, blob: Blob) -> bool:
@@ -133,7 +127,10 @@ class FileVerifier:
                 found.append(Damage(path, "missing"))
             elif fault := self._fault(f"{scan.folder}/{path}", scan.stamps[path], blob):
                 found.append(Damage(path, fault))
-        return sorted(found or (Damage(path, "changed") for path in self._digest_faults(scan)))
+        try:
+            return sorted(found or (Damage(path, "changed") for path in self._digest_faults(scan)))
+        except FileNotFoundError:  # The cache was cleared just now.
+            return [Damage(METADATA, "missing")]
 
     def _fault(
         self, path: str | Path, found: Stamp, blob: Blob

@@ -1,21 +1,25 @@
-"""Changing the cache. Each file appears by rename, so no reader ever sees half of one."""
+"""Changing the cache. Each file appears at once and whole, so no reader ever sees half of one.
 
+Other nodes may be doing the same with no lock in common, and importing what they have finished.
+So whatever is right already stays as it is.
+"""
+
+import atexit
 import errno
 import os
 import shutil
-import socket
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 
 from huggingface_hub import constants
 
-from kernel_lock import limits
 from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.scan import FileVerifier
+from kernel_lock.cache.staging import Staging, sweep
+from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
-from kernel_lock.util.fs import unique_name
 
 # Dated back, a file shows any later write in its mtime, however coarse the clock.
 _BACKDATE_NS = 60_000_000_000
@@ -23,61 +27,51 @@ _WRITE_BYTES = 256 << 10  # Each write waits for the GIL, so a large file gets f
 _NO_SYMLINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES)
 
 
+class SpaceFreedError(OSError):
+    """A write failed while leftovers took up the disk. They are gone now."""
+
+
 @contextmanager
-def writing(layout: Layout) -> Iterator["Writer"]:
+def writing(layout: Layout, verifier: FileVerifier) -> Iterator["Writer"]:
     # `hf cache` calls a repository without `snapshots` corrupt.
     for folder in (layout.snapshot.parent, layout.blobs, layout.staging):
         folder.mkdir(parents=True, exist_ok=True)
-    for other in layout.staging.iterdir():
-        if _is_abandoned(other):
-            shutil.rmtree(other, ignore_errors=True)
-    staging = layout.staging / f"{unique_name()}@{os.getpid()}@{_process_table()}"
+    staging = Staging(layout)
+    atexit.register(staging.close)  # On a daemon thread, an exit skips the `finally`.
     try:
-        staging.mkdir()
-        yield Writer(layout, staging)
+        yield Writer(layout, staging, verifier)
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
-
-
-def _process_table() -> str:
-    """Where our process id means something. Containers can share a host name, and not their ids."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}-{namespace.stat().st_ino if namespace.exists() else 0}"
-
-
-def _is_abandoned(staging: Path) -> bool:
-    try:
-        _, pid, host = staging.name.split("@", 2)
-        if host == _process_table():
-            os.kill(int(pid), 0)
-        newest = max(path.lstat().st_mtime for path in [staging, *staging.iterdir()])
-    except ProcessLookupError:
-        return True
-    except (OSError, ValueError):
-        return False
-    return time.time() - newest > limits.ABANDONED_SECONDS
+        staging.close()
+        atexit.unregister(staging.close)
+        sweep(layout)
 
 
 class Writer:
-    def __init__(self, layout: Layout, staging: Path) -> None:
+    def __init__(self, layout: Layout, staging: Staging, verifier: FileVerifier) -> None:
+        self.staging = staging
         self._layout = layout
-        self._staging = staging
-        self._numbers = count()
+        self._verifier = verifier
         self._real_folders = {str(layout.snapshot.parent)}
         self._symlinks = not getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False)
 
     def write_blob(self, blob: Blob, chunks: Iterable[bytes]) -> None:
-        temporary = self._temporary()
+        """The chunks must be hashed on their way. If they are interrupted, what came is kept."""
+        temporary = self.staging.new_file(blob)
         try:
             buffering = _WRITE_BYTES if blob.size > _WRITE_BYTES else -1
             with open(temporary, "xb", buffering) as file:
                 file.writelines(chunks)
-        except BaseException:
-            with suppress(OSError):
-                os.unlink(temporary)
+        except WrongBytesError:
+            self.staging.discard(temporary)
             raise
-        _backdate(temporary)
-        _move(temporary, self._layout.blob(blob))
+        except OSError as error:
+            self.staging.discard(temporary)
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            if is_full and self.staging.remove_leftovers(blob):
+                raise SpaceFreedError(*error.args) from error
+            raise
+        self._publish(temporary, self._layout.blob(blob), blob)
+        self.staging.remove_leftovers(blob)
 
     def link(self, repo_path: str, blob: Blob) -> None:
         """Put a blob that is known to be intact at its place in the snapshot."""
@@ -92,18 +86,30 @@ class Writer:
                 if error.errno not in _NO_SYMLINKS:
                     raise
                 self._symlinks = False
-        temporary = self._temporary()
+        temporary = self.staging.new_file()
         shutil.copyfile(self._layout.blob(blob), temporary)
-        _backdate(temporary)
-        return _move(temporary, place)
+        return self._publish(temporary, place, blob)
 
     def _symlink(self, target: str, place: str) -> None:
         try:
             os.symlink(target, place)
         except FileExistsError:
-            temporary = self._temporary()
-            os.symlink(target, temporary)
-            _move(temporary, place)
+            if not os.path.islink(place) or os.readlink(place) != target:
+                temporary = self.staging.new_file()
+                os.symlink(target, temporary)
+                _move(temporary, place)
+
+    def _publish(self, temporary: str, place: str, blob: Blob) -> None:
+        """On NFS, replacing a file breaks it for each node that has it open or mapped."""
+        _backdate(temporary)
+        inode = os.stat(temporary).st_ino
+        try:
+            os.link(temporary, place)  # Unlike a rename, this fails if another was first.
+        except OSError:  # Or the file system has no hard links.
+            if not self._verifier.holds(place, blob):
+                _move(temporary, place)
+        self.staging.discard(temporary)
+        self._verifier.vouch(place, blob, inode)
 
     def make_folder(self, folder: str) -> None:
         """Make a folder of the snapshot, replacing any link that would lead writes elsewhere."""
@@ -111,7 +117,7 @@ class Writer:
             return
         self.make_folder(os.path.dirname(folder))
         if os.path.islink(folder) or os.path.isfile(folder):
-            remove(Path(folder))
+            remove_file(folder)
         with suppress(FileExistsError):
             os.mkdir(folder)
         self._real_folders.add(folder)
@@ -119,20 +125,15 @@ class Writer:
     def write_ref(self) -> None:
         ref = self._layout.ref
         ref.parent.mkdir(parents=True, exist_ok=True)
-        temporary = self._temporary()
+        temporary = self.staging.new_file()
         Path(temporary).write_text(ref.name)  # No newline: `huggingface_hub` would keep it.
         _move(temporary, str(ref))
 
-    def _temporary(self) -> str:
-        return f"{self._staging}/{next(self._numbers)}"
 
-
-def remove(path: Path) -> None:
-    with suppress(FileNotFoundError):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink()
+def remove_file(path: str | Path) -> None:
+    """Unless another process has removed it, or has made the folder that belongs there."""
+    with suppress(FileNotFoundError, IsADirectoryError):
+        os.unlink(path)
 
 
 def _backdate(path: str) -> None:
@@ -145,5 +146,5 @@ def _move(temporary: str, place: str) -> None:
     try:
         os.replace(temporary, place)
     except IsADirectoryError:
-        remove(Path(place))
+        shutil.rmtree(place, ignore_errors=True)
         os.replace(temporary, place)

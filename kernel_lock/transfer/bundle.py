@@ -16,7 +16,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import without_secrets
-from kernel_lock.util.fs import read_chunks, replacing, split_stream
+from kernel_lock.util.fs import read_chunks, remove_abandoned, replacing, split_stream
 
 FORMAT_FOLDER = "v1"
 _OWN_FILE_ABOVE_BYTES = 1 << 20
@@ -82,6 +82,7 @@ def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFi
                     output.writelines(
                         blob.checked(read_chunks(places[blob]), _changed(places[blob]))
                     )
+            remove_abandoned(path)
             yield file
 
 

@@ -11,11 +11,11 @@ from operator import or_
 
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.install import WRITE_REMEDY, CacheSink
+from kernel_lock.cache.install import CacheSink, cache_write_errors
 from kernel_lock.cache.layout import cache_root
 from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.writer import writing
-from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
@@ -210,8 +210,8 @@ class _Exchange:
             build.repo_path(path): blob for path, blob in build.files.items() if blob in wanted
         }
         with (
-            file_errors(f"write to the cache at {layout.root}", WRITE_REMEDY),
-            writing(layout) as writer,
+            cache_write_errors(f"write to the cache at {layout.root}"),
+            writing(layout, FileVerifier(self._cache.progress)) as writer,
         ):
             sink = CacheSink(files, writer, Progress())
             for blob, content in contents:

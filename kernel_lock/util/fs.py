@@ -1,8 +1,11 @@
 """Reading and replacing files."""
 
+import glob
 import os
+import shutil
 import stat
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -58,6 +61,22 @@ def split_stream(chunks: Iterable[bytes], sizes: Iterable[int]) -> Iterator[Iter
             pass
 
 
+def remove(path: Path) -> None:
+    """A file, a link or a whole folder."""
+    with suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def owner_of(path: Path) -> str:
+    try:
+        return path.owner()
+    except KeyError:  # In a container, most users have no name.
+        return f"user {path.stat().st_uid}"
+
+
 def unique_name() -> str:
     return os.urandom(6).hex()
 
@@ -82,7 +101,15 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def leftovers(path: Path) -> list[Path]:
     """What `replacing` left beside `path` in processes that were killed."""
     path = Path(os.path.realpath(path))
-    return list(path.parent.glob(f".{path.name}.{'[0-9a-f]' * 12}.tmp"))
+    return list(path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 12}.tmp"))
+
+
+def remove_abandoned(path: Path) -> None:
+    """Remove those `leftovers` that no writer has touched for a while."""
+    for leftover in leftovers(path):
+        with suppress(OSError):
+            if time.time() - leftover.stat().st_mtime > limits.STALL_SECONDS:
+                leftover.unlink()
 
 
 def private_folder() -> Path | None:

@@ -1,0 +1,24 @@
+"""Bytecode that Python compiled from a damaged file, and could go on using after its repair."""
+
+import glob
+from contextlib import suppress
+
+from kernel_lock.cache.scan import BuildScan, stamp
+from kernel_lock.util.fs import unique_name
+
+
+def drop_bytecode(scan: BuildScan, path: str) -> None:
+    """Of this one file, and only while it is as it was found: else another process repaired it."""
+    source = scan.folder / path
+    if source.suffix != ".py":
+        return
+    folder = source.with_name("__pycache__")
+    for compiled in list(folder.glob(f"{glob.escape(source.stem)}.*.pyc")):
+        if stamp(source) != scan.stamps.get(path):
+            return
+        try:
+            compiled.unlink(missing_ok=True)
+        except PermissionError:
+            # Another user's job made the folder. Renaming it takes only the right to its parent.
+            with suppress(FileNotFoundError):
+                folder.rename(folder.with_name(f"__pycache__.{unique_name()}"))

@@ -1,0 +1,97 @@
+"""Files on their way into the cache, and what interrupted processes left of them.
+
+Each is named `BLOB.UNIQUE`, and only its own process writes to it. Another one resumes it by
+copying. No lock tells whether the writer lives, so a file is removed only when it has stopped
+growing and its bytes exist elsewhere. A writer that was merely frozen then looks again.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from kernel_lock import limits
+from kernel_lock.cache.layout import Layout
+from kernel_lock.lock.blob import Blob
+from kernel_lock.util.fs import read_chunks, remove, unique_name
+
+
+class Staging:
+    """The folder as one writer sees it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._folder = layout.staging
+        self._ours: dict[str, Blob | None] = {}
+        self._resumed: set[Blob] = set()
+        self._is_closed = False
+        self._sizes_at_start: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for path, status in _entries(layout):
+            self._sizes_at_start[_digest_of(path)][path] = status.st_size
+
+    def new_file(self, blob: Blob | None = None) -> str:
+        if self._is_closed:
+            raise InterruptedError("the fetch has ended")
+        path = f"{self._folder}/{blob.digest if blob else 'other'}.{unique_name()}"
+        self._ours[path] = blob
+        return path
+
+    def discard(self, path: str) -> None:
+        with suppress(OSError):
+            os.unlink(path)
+        self._ours.pop(path, None)
+
+    def fetched_earlier(self, blob: Blob) -> Iterator[bytes]:
+        """The longest start of this blob that others have written. Once, as it may be wrong."""
+        sizes = self._sizes_at_start.get(blob.digest)
+        if not sizes or blob.size <= limits.RESUME_ABOVE_BYTES or blob in self._resumed:
+            return
+        self._resumed.add(blob)
+        with suppress(OSError):
+            yield from read_chunks(max(sizes, key=sizes.__getitem__))
+            # Else a job that is preempted again and again would fill the disk with copies.
+            self.remove_leftovers(blob, idle_seconds=limits.STALL_SECONDS)
+
+    def remove_leftovers(self, blob: Blob, idle_seconds: float | None = None) -> bool:
+        """Remove others' starts of this blob that haven't grown since we began."""
+        any_removed = False
+        for path, size in self._sizes_at_start.get(blob.digest, {}).items():
+            with suppress(OSError):
+                status = os.lstat(path)
+                if status.st_size == size and (not idle_seconds or _idle(status) > idle_seconds):
+                    os.unlink(path)
+                    any_removed = True
+        return any_removed
+
+    def close(self) -> None:
+        """Remove our files, but for those that are worth resuming. Threads may still be at work."""
+        self._is_closed = True
+        for path, blob in self._ours.copy().items():
+            with suppress(OSError):
+                if not (blob and blob.size > limits.RESUME_ABOVE_BYTES and os.path.getsize(path)):
+                    os.unlink(path)
+
+
+def sweep(layout: Layout) -> None:
+    """Remove the files that nobody will resume."""
+    for path, status in _entries(layout):
+        is_fetched = os.path.isfile(layout.blobs / _digest_of(path))
+        if _idle(status) > (limits.STALL_SECONDS if is_fetched else limits.ABANDONED_SECONDS):
+            with suppress(OSError):
+                remove(Path(path))
+
+
+def _entries(layout: Layout) -> Iterator[tuple[str, os.stat_result]]:
+    with suppress(OSError):
+        for entry in list(os.scandir(layout.staging)):
+            with suppress(OSError):
+                yield entry.path, entry.stat(follow_symlinks=False)
+
+
+def _digest_of(path: str) -> str:
+    return os.path.basename(path).partition(".")[0]
+
+
+def _idle(status: os.stat_result) -> float:
+    return time.time() - status.st_ctime  # Not mtime, which a finished file has dated back.
