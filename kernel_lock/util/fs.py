@@ -83,7 +83,7 @@ def unique_name() -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all, keeping its mode and any link to it."""
+    """Write a file that appears whole or not at all, keeping its access and any link to it."""
     path = Path(os.path.realpath(path))
     temporary = path.with_name(f".{path.name}.{unique_name()}.tmp")
     try:
@@ -92,10 +92,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         with suppress(FileNotFoundError):
-            temporary.chmod(stat.S_IMODE(path.stat().st_mode))
+            _copy_access(path.stat(), temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _copy_access(old: os.stat_result, path: Path) -> None:
+    # Only root may give a file away, but any member may give it to a group.
+    with suppress(OSError):
+        os.chown(path, -1, old.st_gid)
+    path.chmod(stat.S_IMODE(old.st_mode))
+    with suppress(OSError):
+        os.chown(path, old.st_uid, -1)
 
 
 def leftovers(path: Path) -> list[Path]:
