@@ -1,17 +1,27 @@
-"""Writing a project's two files so that both change, or neither."""
+"""Writing a project's two files so that both change or neither, and no other change is lost.
+
+A writer holds the project's claim, and writes only if the files are still as it read them.
+"""
 
 import codecs
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.project.discovery import Project
+from kernel_lock.util.claim import Claim
 from kernel_lock.util.fs import leftovers, private_folder, replacing
 from kernel_lock.util.process_lock import ProcessLock
 from kernel_lock.util.progress import Progress
+
+Result = TypeVar("Result")
+
+_CLAIM_NAME = ".kernel-lock.busy"
 
 
 class ChangedMeanwhileError(KernelLockError):
@@ -19,49 +29,90 @@ class ChangedMeanwhileError(KernelLockError):
 
 
 class Transaction:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Project, claim: Claim) -> None:
+        self._folder = project.folder
+        self._claim = claim
         self._before = {path: _read(path) for path in (project.lock_path, project.pyproject_path)}
 
     def commit(self, texts: dict[Path, str]) -> None:
-        # The process lock covers one user on one machine. This catches editors and other machines.
+        if texts and not self._claim.is_held():
+            _take(self._claim, self._folder, list(self._before))
         for path, content in self._before.items():
             if _read(path) != content:
-                raise ChangedMeanwhileError(f"{path} changed meanwhile", "run the command again")
+                raise _changed(path)
         touched = []
         try:
             for path, text in texts.items():
                 touched.append(path)
-                _write(path, _in_the_style_of(self._before[path] or b"", text))
+                self._write(path, _in_the_style_of(self._before[path] or b"", text))
         except BaseException:
             for path in touched:
                 if _read(path) != self._before[path]:
-                    _write(path, self._before[path])
+                    self._write(path, self._before[path])
             raise
 
+    def _write(self, path: Path, content: bytes | None) -> None:
+        with file_errors(f"write {path}"):
+            if content is None:
+                self._insist_on_claim(path)
+                return path.unlink()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with replacing(path) as file:
+                    file.write(content)
+                    self._insist_on_claim(path)
+            except FileNotFoundError:
+                raise _changed(path) from None
 
-@contextmanager
-def transaction(project: Project, progress: Progress) -> Iterator[Transaction]:
-    """Other commands on the project wait for as long as `progress` has a heartbeat."""
+    def _insist_on_claim(self, path: Path) -> None:
+        if not self._claim.is_held():
+            raise _changed(path)
+
+
+def transact(project: Project, progress: Progress, work: Callable[[Transaction], Result]) -> Result:
+    """Do `work`, and again if the files changed under it.
+
+    The first attempt takes the claim only to write, so a command that runs alone leaves nothing
+    in the project while it waits for the Hub. Later ones hold it throughout, and so get through.
+    """
+    subject = str(project.lock_path)
+
+    def attempt(*, claim_first: bool) -> Result:
+        claim = Claim(project.folder / _CLAIM_NAME, subject, progress)
+        try:
+            if claim_first:
+                _take(claim, project.folder, [project.lock_path, project.pyproject_path])
+            with progress.heard_by(claim.heartbeat):
+                return work(Transaction(project, claim))
+        finally:
+            claim.release()
+
+    # This spares one user's commands on one machine their wasted first attempts.
     name = hashlib.sha256(os.fsencode(os.path.realpath(project.folder))).hexdigest()[:16]
-    with ProcessLock(private_folder(), f"project-{name}", str(project.lock_path), progress).held():
-        yield Transaction(project)
+    with ProcessLock(private_folder(), f"project-{name}", subject, progress).held():
+        for number in range(limits.ATTEMPTS - 1):
+            with suppress(ChangedMeanwhileError):
+                return attempt(claim_first=number > 0)
+        return attempt(claim_first=True)
+
+
+def _take(claim: Claim, folder: Path, paths: list[Path]) -> None:
+    with file_errors(f"write to {folder}"):
+        folder.mkdir(parents=True, exist_ok=True)
+        claim.take()
+        # Only a holder makes these. One that froze and lost the claim can now never rename its own.
+        for path in paths:
+            for leftover in leftovers(path):
+                leftover.unlink(missing_ok=True)
+
+
+def _changed(path: Path) -> ChangedMeanwhileError:
+    return ChangedMeanwhileError(f"{path} changed meanwhile", "run the command again")
 
 
 def _read(path: Path) -> bytes | None:
     with file_errors(f"read {path}"):
         return path.read_bytes() if path.exists() else None
-
-
-def _write(path: Path, content: bytes | None) -> None:
-    with file_errors(f"write {path}"):
-        if content is None:
-            path.unlink()
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for leftover in leftovers(path):
-            leftover.unlink(missing_ok=True)
-        with replacing(path) as file:
-            file.write(content)
 
 
 def _in_the_style_of(before: bytes, text: str) -> bytes:

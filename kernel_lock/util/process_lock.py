@@ -21,6 +21,37 @@ from kernel_lock.util.progress import Progress
 logger = logging.getLogger("kernel_lock.turns")
 
 
+class Wait:
+    """A wait for a process that shows its progress by changing a note."""
+
+    def __init__(self, subject: str, progress: Progress, note: str) -> None:
+        self._subject = subject
+        self._progress = progress
+        self._note = note
+        self._started = self._progressed = time.monotonic()
+        self._is_announced = False
+
+    def has_stalled(self, note: str) -> bool:
+        """If not, this sleeps until it is time to look again."""
+        now = time.monotonic()
+        if note != self._note:
+            self._note, self._progressed = note, now
+            self._progress.heartbeat()
+        if now - self._progressed > limits.STALL_SECONDS:
+            logger.warning(
+                "the process working on %s has stalled for %.0f s; going on without it",
+                self._subject,
+                limits.STALL_SECONDS,
+            )
+            return True
+        if not self._is_announced and now - self._started > limits.SILENT_WAIT_SECONDS:
+            logger.warning("waiting for another process that is working on %s", self._subject)
+            self._is_announced = True
+        # Quick at first, then gentle on a file server that hundreds of ranks share.
+        time.sleep(min(limits.HEARTBEAT_SECONDS, 0.01 + (now - self._started) / 50))
+        return False
+
+
 class ProcessLock:
     """The lock `name`, in `folder`. Without a folder, every process gets it at once."""
 
@@ -72,28 +103,13 @@ class ProcessLock:
 
     def wait(self) -> str:
         """Wait until the holder is done, dead or stalled. Returns the note it left, if any."""
-        first = last = self._read_note()
-        started = progressed = time.monotonic()
-        announced = False
+        first = self._read_note()
+        wait = Wait(self._subject, self._progress, first)
         while not self.try_take():
-            now = time.monotonic()
-            if (note := self._read_note()) != last:
-                last, progressed = note, now
-                self._progress.heartbeat()
-            if now - progressed > limits.STALL_SECONDS:
-                logger.warning(
-                    "the process working on %s has stalled for %.0f s; going on without it",
-                    self._subject,
-                    limits.STALL_SECONDS,
-                )
+            if wait.has_stalled(self._read_note()):
                 self._stalled += [self._path("lock"), self._path("lock.soft")]
                 self._generation += 1
                 return ""
-            if not announced and now - started > limits.SILENT_WAIT_SECONDS:
-                logger.warning("waiting for another process that is working on %s", self._subject)
-                announced = True
-            # Quick at first, then gentle on a file server that hundreds of ranks share.
-            time.sleep(min(0.5, 0.01 + (now - started) / 50))
         last = self._read_note()
         self.release()
         return "" if last == first else last.partition("\n")[2]
