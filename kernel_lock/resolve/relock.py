@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.project.edit import edit_declarations
 from kernel_lock.project.entries import Kernel
-from kernel_lock.project.transaction import ChangedMeanwhileError, Transaction, transaction
+from kernel_lock.project.transaction import Transaction, transact
 from kernel_lock.resolve.draft import Draft, Outcome
 from kernel_lock.targets.selection import select
 from kernel_lock.text import some
@@ -58,11 +57,7 @@ def relock(
             files.commit(texts)
         return draft.outcome
 
-    for _ in range(limits.ATTEMPTS - 1):
-        with suppress(ChangedMeanwhileError), transaction(project, api.client.progress) as files:
-            return attempt(files)
-    with transaction(project, api.client.progress) as files:
-        return attempt(files)
+    return transact(project, api.client.progress, attempt)
 
 
 def _previous_lock(project: Project, rebuild: bool) -> tuple[Lock | None, str]:
