@@ -1,4 +1,4 @@
-"""Kernels to publish: a tiny one, a branch of mixed builds, a compiled one, and deep-gemm's shape."""
+"""Kernels to publish: a tiny one, a branch of mixed builds, a compiled one, and a deep-gemm."""
 
 import hashlib
 import importlib.metadata

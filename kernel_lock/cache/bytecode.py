@@ -13,6 +13,8 @@ def drop_bytecode(scan: BuildScan, path: str) -> None:
     if source.suffix != ".py":
         return
     folder = source.with_name("__pycache__")
+    if folder.is_symlink():  # No removal may follow it out of the cache.
+        folder.unlink(missing_ok=True)
     for compiled in list(folder.glob(f"{glob.escape(source.stem)}.*.pyc")):
         if stamp(source) != scan.stamps.get(path):
             return

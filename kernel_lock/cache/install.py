@@ -110,9 +110,6 @@ class Installer:
                     remove_file(place)
 
     def _repair(self, damaged: list[tuple[BuildScan, list[Damage]]]) -> None:
-        for scan, damage in damaged:
-            if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; trying to repair it", self._describe(scan, damage))
         with cache_write_errors(f"write to the cache ({self._describe(*damaged[0])})"):
             for _ in range(limits.INSTALL_ROUNDS - 1):
                 try:
@@ -144,6 +141,10 @@ class Installer:
                 "run `kernel-lock sync` where the Hub can be reached, "
                 "or `kernel-lock sync --from BUNDLE` here",
             )
+        for scan, damage in damaged:
+            if any(kind != "missing" for _, kind in damage):
+                logger.warning("%s; trying to repair it", self._describe(scan, damage))
+
         with writing(self.layout, self._verifier) as writer:
             for scan, damage in damaged:
                 _clear(writer, scan, damage)

@@ -75,10 +75,10 @@ def transact(project: Project, progress: Progress, work: Callable[[Transaction],
     The first attempt takes the claim only to write, so a command that runs alone leaves nothing
     in the project while it waits for the Hub. Later ones hold it throughout, and so get through.
     """
-    subject = str(project.lock_path)
+    subject, claim_path = str(project.lock_path), project.folder / _CLAIM_NAME
 
     def attempt(*, claim_first: bool) -> Result:
-        claim = Claim(project.folder / _CLAIM_NAME, subject, progress)
+        claim = Claim(claim_path, subject, progress)
         try:
             if claim_first:
                 _take(claim, project.folder, [project.lock_path, project.pyproject_path])
@@ -90,9 +90,10 @@ def transact(project: Project, progress: Progress, work: Callable[[Transaction],
     # This spares one user's commands on one machine their wasted first attempts.
     name = hashlib.sha256(os.fsencode(os.path.realpath(project.folder))).hexdigest()[:16]
     with ProcessLock(private_folder(), f"project-{name}", subject, progress).held():
+        is_contended = os.path.exists(claim_path) and os.access(project.folder, os.W_OK)
         for number in range(limits.ATTEMPTS - 1):
             with suppress(ChangedMeanwhileError):
-                return attempt(claim_first=number > 0)
+                return attempt(claim_first=is_contended or number > 0)
         return attempt(claim_first=True)
 
 

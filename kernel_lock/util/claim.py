@@ -44,6 +44,13 @@ class Claim:
                     file.write(unique_name().encode())
 
     def release(self) -> None:
+        try:
+            self._remove()
+        except KeyboardInterrupt:
+            self._remove()
+            raise
+
+    def _remove(self) -> None:
         if self.is_held():
             with suppress(OSError):
                 self._path.unlink()
