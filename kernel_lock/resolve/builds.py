@@ -46,6 +46,13 @@ def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
 
 def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict[Blob, bytes]:
     """Small files of a commit, in memory."""
+    for path, blob in files.items():
+        if blob.size > limits.DOCUMENT_BYTES:
+            raise KernelLockError(
+                f"{path} of {_name(commit)} is larger than the limit of "
+                f"{limits.DOCUMENT_BYTES // 1_000_000} MB",
+                _OTHER_COMMIT,
+            )
     if sum(blob.size for blob in set(files.values())) > limits.METADATA_BYTES_PER_KERNEL:
         raise KernelLockError(
             f"the metadata of {_name(commit)} is larger than the limit of "
