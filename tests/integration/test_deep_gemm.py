@@ -59,6 +59,8 @@ def test_without_git_each_file_is_fetched_once_for_all_ranks(box, hub):
     assert all(request.status != 429 and request.kind != "api" for request in hub.requests)
     served = Counter(request.path for request in hub.requests if request.status == 200)
     assert len(served) == samples.DEEP_GEMM_FILES and set(served.values()) == {1}
+    counts = hub.take_counts()
+    assert counts.total() - counts["cdn"] <= 1460
 
 
 def test_the_lock_is_small_and_a_second_update_leaves_it_alone(box, hub):

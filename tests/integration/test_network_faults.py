@@ -153,8 +153,7 @@ def test_a_very_large_file_on_a_slow_link_comes_in_ranges_that_spend_no_quota(bo
     box.cli("sync")
     assert (box.build() / "large.bin").read_bytes() == content
     counts = hub.take_counts()
-    # The stream and the look-up for ranges. A second attempt needs the latter only if it is slow.
-    assert counts["file"] in ((2,) if is_intact else (3, 4)) and counts["cdn"] > 8
+    assert counts["file"] == (1 if is_intact else 2) and counts["cdn"] > 8
 
 
 def test_sync_waits_out_a_spent_quota(locked, hub):
