@@ -76,16 +76,27 @@ class Ranks:
         """A way for some ranks to broadcast a buffer from one of them. All ranks must enter."""
         import torch
 
-        group = _gloo_group(self._distributed, members)
+        # The only reference: a group closes its sockets when the last is gone.
+        groups = [_gloo_group(self._distributed, members)]
+        is_open, in_use = True, threading.Lock()
 
         def broadcast(buffer: bytearray, sender: int) -> None:
             tensor = torch.frombuffer(buffer, dtype=torch.uint8)
-            self._distributed.broadcast(tensor, src=sender, group=group)
+            with in_use:
+                if not is_open:
+                    raise RuntimeError("the job is ending")
+                self._distributed.broadcast(tensor, src=sender, group=groups[0])
             self.heartbeat()
 
-        yield broadcast
-        if self.rank in members:
-            self._distributed.destroy_process_group(group)
+        try:
+            yield broadcast
+        finally:
+            # A thread that comes back from torch while Python exits aborts the process. Ours
+            # comes back as soon as the rank that it waits for gets here and closes its sockets.
+            is_open = False
+            with in_use:
+                if self.rank in members:
+                    self._distributed.destroy_process_group(groups.pop())
 
 
 def _raise_any_failure(answers: list[_Answer]) -> None:

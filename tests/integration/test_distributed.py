@@ -112,6 +112,33 @@ def test_a_rank_that_dies_ends_the_others(hub, nodes):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("dying", [0, 2], ids=["sender", "receiver"])
+def test_a_rank_that_dies_during_the_broadcast_ends_the_others(nodes, dying):
+    nodes[dying].prelude(
+        """
+        import itertools, os, sys, time
+
+        if "RANK" in os.environ and "--distributed" in sys.orig_argv:
+            import torch.distributed
+
+            def broadcast(*arguments, real=torch.distributed.broadcast, calls=itertools.count(),
+                          **options):
+                if next(calls) == 3:
+                    time.sleep(0.2)  # Until the others wait for this frame.
+                    os.kill(os.getpid(), 9)
+                return real(*arguments, **options)
+
+            torch.distributed.broadcast = broadcast
+        """
+    )
+    for node in nodes:
+        node.limits(BROADCAST_BYTES=1 << 20)
+    ranks = [rank.finish(None) for rank in start(nodes)]
+    assert [rank.returncode for rank in ranks] == [-9 if n == dying else 2 for n in range(4)]
+    assert all("lost touch" in rank.err for rank in ranks if rank.returncode == 2)
+
+
+@pytest.mark.full
 def test_from_python_before_and_after_the_job_starts_its_process_group(box, hub, nodes):
     (box.project / "train.py").write_text(
         f"""
