@@ -41,6 +41,22 @@ class Build:
         return f"build/{self.name}/{path}"
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """Why a build of the commit is not locked, and so can never load."""
+
+    reason: str
+    """One of the four below, or a newer release's."""
+    detail: str = field(default="", compare=False)
+    """For the command that found it. Its wording varies, so the lock doesn't hold it."""
+
+
+UNSIGNED = "unsigned"
+BAD_SIGNATURE = "bad-signature"
+DIGEST_MISMATCH = "digest-mismatch"
+BAD_METADATA = "bad-metadata"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Pin:
     """The answer to one spec."""
@@ -55,6 +71,10 @@ class Pin:
     override: Spec | None = None
     required_by: tuple[Spec, ...] = ()
     """Set only for a dependency that nobody declared."""
+    left_out: Mapping[str, LeftOut] = field(default_factory=dict)
+
+    def why_left_out(self, name: str) -> str:
+        return self.left_out[name].detail or f"{name} ({self.left_out[name].reason})"
 
     @property
     def repo(self) -> str:

@@ -11,7 +11,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import ASKER_KINDS, Asker
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.checksum import checksum
-from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, Lock, Pin
+from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, LeftOut, Lock, Pin
 from kernel_lock.lock.spec import Spec, is_commit, is_repo
 from kernel_lock.lock.table import Document, RepeatedKeyError, Table
 from kernel_lock.util.fs import read_text
@@ -200,6 +200,7 @@ def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:
     if source is not None and not is_repo(source):
         kernel.fail("source", "must be `org/name`")
     override = kernel.get("override", str)
+    left_out = kernel.table("left-out")
     return Pin(
         spec=kernel.spec("spec", kernel.require("spec", str)),
         repo_type="kernel" if repo_type == "kernel" else "model",
@@ -209,6 +210,7 @@ def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:
         override=None if override is None else kernel.spec("override", override),
         required_by=kernel.specs("required-by"),
         builds=builds,
+        left_out={name: LeftOut(left_out.require(name, str)) for name in left_out.values},
     )
 
 

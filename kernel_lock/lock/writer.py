@@ -65,6 +65,8 @@ def _pin_lines(pin: Pin) -> Iterator[str]:
     yield from (
         f"{line}  # {pin.spec}" if line.startswith("commit") else line for line in _pairs(head)
     )
+    for name, why in sorted(pin.left_out.items()):
+        yield f"left-out.{_key(name)} = {_value(why.reason)}"
     yield "\n[kernel.variants]"
     for name, facts in variants.items():
         yield f"{_key(name)} = {_inline_table(facts)}"
