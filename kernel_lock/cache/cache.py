@@ -16,7 +16,7 @@ from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.staging import sweep
 from kernel_lock.cache.writer import writing
-from kernel_lock.errors import UnavailableError, file_errors
+from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
@@ -112,6 +112,11 @@ class Cache:
     def remove_unlocked_build(self, pin: Pin, name: str) -> None:
         folder = self.layout(pin).snapshot / "build" / name
         if name not in pin.builds and os.path.lexists(folder):
+            if name in pin.left_out:  # The Hub has it, so a job without the lock may be using it.
+                raise KernelLockError(
+                    f"{folder} would load, and the lock leaves it out: {pin.why_left_out(name)}",
+                    "upgrade `kernels`, remove that folder, or give the job a cache of its own",
+                )
             logger.warning("removing %s, which is no build of %s", folder, pin.spec)
             with file_errors(f"remove {folder}, which is no build of {pin.spec}"):
                 remove(folder)

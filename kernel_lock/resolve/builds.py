@@ -1,10 +1,11 @@
-"""From a commit to its builds, refusing one that is unsafe or only partly uploaded."""
+"""From a commit to its builds, leaving out each that is at odds with its own metadata."""
 
 import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
@@ -15,17 +16,25 @@ from kernel_lock.hub.sink import MemorySink
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.kernels_json import dependency_spec
-from kernel_lock.lock.model import METADATA, Build
+from kernel_lock.lock.model import BAD_METADATA, DIGEST_MISMATCH, METADATA, Build, LeftOut
 from kernel_lock.lock.table import Document
 from kernel_lock.text import some
 
 _OTHER_COMMIT = "pin another commit, with `kernel-lock update NAME --precise COMMIT` or an override"
+_AFTER_THE_UPLOAD = f"try again once any upload has finished, or {_OTHER_COMMIT}"
 
 
-def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
+class Listing(NamedTuple):
+    builds: Mapping[str, Build]
+    left_out: Mapping[str, LeftOut]
+
+
+def list_builds(api: Api, commit: Commit) -> Listing:
     title = api.commit_title(commit.repo, commit.id)
     if (batch := re.search(r"batch (\d{1,9})/(\d{1,9})", title)) and int(batch[1]) < int(batch[2]):
-        raise _half_uploaded(commit, f"it is {batch[0]} of an upload")
+        raise KernelLockError(
+            f"{_name(commit)} looks half-uploaded: it is {batch[0]} of an upload", _AFTER_THE_UPLOAD
+        )
     files = _files_by_build(api, commit)
     contents = fetch_documents(
         api,
@@ -36,12 +45,24 @@ def list_builds(api: Api, commit: Commit) -> dict[str, Build]:
             if METADATA in each
         },
     )
-    return {
-        name: _build(commit, name, each, contents[each[METADATA]])
-        if METADATA in each
-        else Build(name=name, files=each)
-        for name, each in sorted(files.items())
-    }
+    builds, left_out = {}, {}
+    for name, each in sorted(files.items()):
+        found: Build | LeftOut = Build(name=name, files=each)
+        try:
+            if METADATA in each:
+                found = _build(name, each, contents[each[METADATA]])
+        except KernelLockError as error:
+            found = LeftOut(BAD_METADATA, error.cause)
+        if isinstance(found, Build):
+            builds[name] = found
+        else:
+            left_out[name] = found
+    if not builds:
+        raise KernelLockError(
+            f"{_name(commit)} has no sound build: {some(why.detail for why in left_out.values())}",
+            _AFTER_THE_UPLOAD,
+        )
+    return Listing(builds, left_out)
 
 
 def fetch_documents(api: Api, commit: Commit, files: Mapping[str, Blob]) -> dict[Blob, bytes]:
@@ -87,11 +108,11 @@ def _files_by_build(api: Api, commit: Commit) -> dict[str, dict[str, Blob]]:
     return files
 
 
-def _build(commit: Commit, name: str, files: dict[str, Blob], content: bytes) -> Build:
-    document = Document(f"build/{name}/{METADATA} of {_name(commit)}", "", _OTHER_COMMIT)
+def _build(name: str, files: dict[str, Blob], content: bytes) -> Build | LeftOut:
+    document = Document(f"build/{name}/{METADATA}", "", _OTHER_COMMIT)
     metadata = parse_metadata(content, document)
     if (digest := Digest.of(metadata)) and (faults := digest.faults(files)):
-        raise _half_uploaded(commit, f"{name} disagrees with its own digest: {some(faults)}")
+        return LeftOut(DIGEST_MISMATCH, f"{name} disagrees with its own digest: {some(faults)}")
     build = Build(
         name=name,
         files=files,
@@ -107,13 +128,6 @@ def _build(commit: Commit, name: str, files: dict[str, Blob], content: bytes) ->
     if not all(word.isprintable() for word in words if word):
         document.fail("a value has control characters")
     return build
-
-
-def _half_uploaded(commit: Commit, evidence: str) -> KernelLockError:
-    return KernelLockError(
-        f"{_name(commit)} looks half-uploaded: {evidence}",
-        f"try again once the upload has finished, or {_OTHER_COMMIT}",
-    )
 
 
 def _name(commit: Commit) -> str:

@@ -57,6 +57,7 @@ class Draft:
         """The pins that take what their refs are now."""
         self.commits: dict[Spec, str] = {}
         """The pins that take a given commit."""
+        self.allows_lost_targets = False
         self.outcome = Outcome(old, old)
         self._askers = {asker.key: asker for asker in old.askers}
         self._retried: set[Spec] = set()

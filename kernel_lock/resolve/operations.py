@@ -96,6 +96,7 @@ def update(
     """With no names, every pin moves, and models on the Hub are read again."""
     known = {*draft.old.pins, *draft.old.absent, *draft.old.skipped, *draft.declarations.roots}
     draft.moving = specs_named(names, known) if names else known
+    draft.allows_lost_targets = allow_lost_targets
     if precise is not None:
         draft.commits |= _precise(draft, precise, is_named=bool(names))
     draft.ask(draft.declarations.askers, reread=not names)

@@ -20,7 +20,7 @@ from kernel_lock.project.edit import edit_declarations
 from kernel_lock.project.entries import Kernel
 from kernel_lock.project.transaction import Transaction, transact
 from kernel_lock.resolve.draft import Draft, Outcome
-from kernel_lock.targets.selection import select
+from kernel_lock.targets.selection import MissingBuild, select
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_text
 
@@ -50,6 +50,8 @@ def relock(
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
         _keep_agreed_commits(draft, commits_by_spec(conflict))
         new = draft.outcome.new = operation(draft)
+        if not draft.allows_lost_targets:
+            _refuse_to_leave_out_a_needed_build(draft.declarations, old, new)
         draft.outcome.warnings += _warnings(draft.declarations, old, new)
         texts = {**_lock_text(project, previous, new), **_pyproject_text(draft, declared, create)}
         draft.outcome.files = list(texts)
@@ -80,6 +82,17 @@ def _keep_agreed_commits(draft: Draft, sides: dict[Spec, set[str]]) -> None:
             draft.outcome.warnings.append(
                 f"the merged branches pin {spec} to {' and '.join(short)}, "
                 "so it takes the commit that its ref has now"
+            )
+
+
+def _refuse_to_leave_out_a_needed_build(declarations: Declarations, old: Lock, new: Lock) -> None:
+    for missing in select(new, declarations.targets).missing:
+        known = old.pins[missing.spec].left_out if missing.spec in old.pins else {}
+        if isinstance(missing, MissingBuild) and set(missing.left_out) - known.keys():
+            raise KernelLockError(
+                str(missing),
+                "tell its publisher; until then, pin another commit with an override, "
+                "or drop the target from `targets`",
             )
 
 

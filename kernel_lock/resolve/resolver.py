@@ -12,10 +12,10 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.errors import NotFoundError
 from kernel_lock.hub.repo import Repo
-from kernel_lock.lock.model import Build, Lock, Pin
+from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.declarations import Declarations
-from kernel_lock.resolve.builds import list_builds
+from kernel_lock.resolve.builds import Listing, list_builds
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.signatures import SignatureCheck
 from kernel_lock.text import command
@@ -43,7 +43,8 @@ class Resolver:
         self._commits = commits
         self._signatures = SignatureCheck(api, declarations, project_folder)
         self._known = {
-            Commit(Repo.of(pin), pin.commit): pin.builds for pin in previous.pins.values()
+            Commit(Repo.of(pin), pin.commit): Listing(pin.builds, pin.left_out)
+            for pin in previous.pins.values()
         }
         self._pin = once_per_argument(self._make_pin)
         self._builds = once_per_argument(self._list_builds)
@@ -52,6 +53,12 @@ class Resolver:
     def resolve(self, roots: Iterable[Spec]) -> Lock:
         declined = self._declarations.declined
         declared = set(roots) - declined
+        if len(declared) > limits.KERNELS_PER_LOCK:
+            raise KernelLockError(
+                f"{len(declared):,} kernels are declared, "
+                f"and the limit is {limits.KERNELS_PER_LOCK:,}",
+                "split the kernels between projects",
+            )
         pins: dict[Spec, Pin] = {}
         needed_by: defaultdict[Spec, set[Spec]] = defaultdict(set)
         level, depth = sorted(declared), 0
@@ -88,6 +95,7 @@ class Resolver:
             return self._signatures.apply(old)
         commit = self._commit(spec, override or spec, old)
         is_same_repo = commit.repo.id.lower() == spec.repo_key
+        listing = self._builds(commit)
         pin = Pin(
             spec=Spec(commit.repo.id, spec.ref) if is_same_repo else spec,  # As the Hub spells it.
             repo_type=commit.repo.type,
@@ -95,7 +103,8 @@ class Resolver:
             trusted_publisher=self._is_trusted(spec.publisher),
             source=None if is_same_repo else commit.repo.id,
             override=override,
-            builds=self._builds(commit),
+            builds=listing.builds,
+            left_out=listing.left_out,
         )
         return self._signatures.apply(pin)
 
@@ -125,7 +134,7 @@ class Resolver:
                     return self._locator.commit(destination.repo.id, revision)
             raise
 
-    def _list_builds(self, commit: Commit) -> Mapping[str, Build]:
+    def _list_builds(self, commit: Commit) -> Listing:
         return self._known.get(commit) or list_builds(self._api, commit)
 
 

@@ -7,6 +7,7 @@ hash of that metadata, and the cache checks files against its digest.
 import hashlib
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -16,14 +17,23 @@ from typing import TYPE_CHECKING
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.fetch import FileFetch
-from kernel_lock.hub.repo import Repo
+from kernel_lock.hub.repo import Repo, is_offline
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.digest import ALGORITHMS, Digest, parse_metadata
-from kernel_lock.lock.model import METADATA, SIGNATURE, Build, Pin
+from kernel_lock.lock.model import (
+    BAD_SIGNATURE,
+    DIGEST_MISMATCH,
+    METADATA,
+    SIGNATURE,
+    UNSIGNED,
+    Build,
+    LeftOut,
+    Pin,
+)
 from kernel_lock.lock.table import Document
 from kernel_lock.project.declarations import Declarations, Signer
-from kernel_lock.resolve.builds import fetch_documents
+from kernel_lock.resolve.builds import fetch_documents, list_builds
 from kernel_lock.text import some
 
 if TYPE_CHECKING:
@@ -84,6 +94,17 @@ def _warn_of_another_name(subject: str, pin: Pin, signed_name: str) -> None:
         logger.warning("%s was signed as a build of `%s`", subject, signed_name)
 
 
+def _without(pin: Pin, left_out: Mapping[str, LeftOut]) -> Pin:
+    builds = {name: build for name, build in pin.builds.items() if name not in left_out}
+    if left_out and not builds:
+        reasons = some(why.detail for why in left_out.values())
+        raise KernelLockError(
+            f"{pin.spec} at {pin.short_commit} has no build with a good signature: {reasons}",
+            _REMEDY,
+        )
+    return replace(pin, builds=builds, left_out={**pin.left_out, **left_out})
+
+
 class SignatureCheck:
     def __init__(self, api: Api, declarations: Declarations, project_folder: Path) -> None:
         self._api = api
@@ -92,15 +113,18 @@ class SignatureCheck:
         self._mutex = threading.Lock()
 
     def apply(self, pin: Pin) -> Pin:
-        """The pin with each build's signer recorded, where the declarations require one."""
+        """Where signatures are required, record each build's signer or leave the build out."""
         signers = accepted_signers(self._declarations, pin)
+        pin = self._reconsidered(pin, needs_signatures=bool(signers))
         if not signers:
             return replace(pin, builds={n: replace(b, signer=None) for n, b in pin.builds.items()})
         builds = unverified_builds(self._declarations, pin)
-        if unsigned := [b.name for b in builds if not (b.has_signature and b.metadata)]:
-            raise KernelLockError(
-                f"{pin.spec} at {pin.short_commit} has no signature for {some(unsigned)}", _REMEDY
-            )
+        left_out = {
+            build.name: LeftOut(UNSIGNED, f"the commit has no signature for {build.name}")
+            for build in builds
+            if not (build.has_signature and build.metadata)
+        }
+        builds = [build for build in builds if build.name not in left_out]
         files = {b.repo_path(path): b.files[path] for b in builds for path in (METADATA, SIGNATURE)}
         contents = fetch_documents(self._api, Commit(Repo.of(pin), pin.commit), files)
         signed, digests = {}, {}
@@ -110,18 +134,33 @@ class SignatureCheck:
             facts = parse_metadata(metadata, Document(subject, "", _REMEDY))
             digest = Digest.of(facts)
             if digest is None or digest.algorithm not in ALGORITHMS:
-                raise KernelLockError(
-                    f"the signature of {subject} covers no files: it has no digest", _REMEDY
-                )
+                why = f"the signature of {build.name} covers no files: it has no digest"
+                left_out[build.name] = LeftOut(UNSIGNED, why)
+                continue
             with self._mutex:
-                signer = self._verify(subject, metadata, bundle, signers)
+                signer = self._verify(build.name, metadata, bundle, signers)
+            if isinstance(signer, LeftOut):
+                left_out[build.name] = signer
+                continue
             signed[build.name] = replace(build, signer=signer.identity)
             digests[build.name] = digest
             _warn_of_another_name(subject, pin, str(facts.values.get("name")))
-        self._check_contents(pin, digests)
-        return replace(pin, builds={**pin.builds, **signed})
+        left_out |= self._changed_after_signing(pin, digests)
+        return _without(replace(pin, builds={**pin.builds, **signed}), left_out)
 
-    def _check_contents(self, pin: Pin, digests: Mapping[str, Digest]) -> None:
+    def _reconsidered(self, pin: Pin, *, needs_signatures: bool) -> Pin:
+        """With those builds back that today's settings might accept."""
+        reasons = {why.reason for why in pin.left_out.values()}
+        if needs_signatures:
+            may_return = BAD_SIGNATURE in reasons and not is_offline()
+        else:
+            may_return = bool(reasons & {UNSIGNED, BAD_SIGNATURE})
+        if not may_return:
+            return pin
+        listing = list_builds(self._api, Commit(Repo.of(pin), pin.commit))
+        return replace(pin, builds={**listing.builds, **pin.builds}, left_out=listing.left_out)
+
+    def _changed_after_signing(self, pin: Pin, digests: Mapping[str, Digest]) -> dict[str, LeftOut]:
         """A listing gives a plain file no hash that a digest has, so it must be read."""
         unread = [
             (pin.builds[name], digest, path, blob)
@@ -130,19 +169,18 @@ class SignatureCheck:
         ]
         sink = _HashSink({build.repo_path(path): blob for build, _, path, blob in unread})
         FileFetch(self._api.client, Repo.of(pin), pin.commit, sink).run()
-        if wrong := [
-            build.repo_path(path)
-            for build, digest, path, blob in unread
-            if not digest.accepts(path, sink.found[blob][digest.algorithm])
-        ]:
-            raise KernelLockError(
-                f"{pin.spec} at {pin.short_commit} differs from what was signed: {some(wrong)}",
-                _REMEDY,
-            )
+        wrong = defaultdict(list)
+        for build, digest, path, blob in unread:
+            if not digest.accepts(path, sink.found[blob][digest.algorithm]):
+                wrong[build.name].append(build.repo_path(path))
+        return {
+            name: LeftOut(DIGEST_MISMATCH, f"{name} differs from what was signed: {some(paths)}")
+            for name, paths in wrong.items()
+        }
 
     def _verify(
-        self, subject: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]
-    ) -> Signer:
+        self, name: str, metadata: bytes, bundle: bytes, signers: tuple[Signer, ...]
+    ) -> Signer | LeftOut:
         verifier = self._verifier
         from sigstore.errors import Error
         from sigstore.models import Bundle
@@ -163,7 +201,7 @@ class SignatureCheck:
                 return signer
         # Every signer but the right one fails on its identity, which tells least.
         reason = min(reasons, key=lambda text: "SAN" in text)
-        raise KernelLockError(f"the signature of {subject} is bad: {reason}", _REMEDY)
+        return LeftOut(BAD_SIGNATURE, f"the signature of {name} is bad: {reason}")
 
     @cached_property
     def _verifier(self) -> "Verifier":

@@ -49,6 +49,13 @@ class Change:
             yield f"{new.spec} has moved to {new.source}, by a redirect or a rename"
         if old and (unsigned := _lost_signatures(old, new)):
             yield f"{new.spec} is no longer signed: {some(unsigned)}"
+        left_out = sorted(new.left_out.keys() - (old.left_out if old else {}).keys())
+        if taken := [name for name in left_out if name in _build_names(old)]:
+            why = some(map(new.why_left_out, taken))
+            yield f"{new.spec} loses {count(len(taken), 'build')} that it had: {why}"
+        if others := [name for name in left_out if name not in taken]:
+            why = some(map(new.why_left_out, others))
+            yield f"{new.spec} is locked without {count(len(others), 'build')}: {why}"
         bare = [name for name, build in new.builds.items() if build.metadata is None]
         if bare and (old is None or old.commit != new.commit):
             yield (

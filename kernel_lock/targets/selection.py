@@ -28,7 +28,17 @@ class MissingBuild:
     def spec(self) -> Spec:
         return self.pin.spec
 
+    @property
+    def left_out(self) -> list[str]:
+        """The builds that would fit, and that the lock has left out."""
+        return [] if self.wrong_gpu else choose(self.pin.left_out, self.target)
+
     def __str__(self) -> str:
+        if self.left_out:
+            return (
+                f"{self.pin.spec} has no build for {self.target.name} but one that is left out: "
+                f"{self.pin.why_left_out(self.left_out[0])}"
+            )
         if self.wrong_gpu:
             return (
                 f"{self.pin.spec} has no build for GPU {self.target.gpu}: "

@@ -6,6 +6,7 @@ import pytest
 from kernel_lock.hub.api import Commit, Refs
 from kernel_lock.hub.errors import NotFoundError
 from kernel_lock.hub.repo import Repo
+from kernel_lock.resolve.builds import Listing
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.resolver import Resolver
 from tests.unit import make
@@ -24,7 +25,7 @@ class FakeApi:
         repo = Repo(kind, spec.repo)
         refs = self.repos.setdefault((kind, spec.repo_key), Refs(repo, {}, {}))
         (refs.tags if tag else refs.branches)[spec.ref] = commit
-        self.builds[Commit(repo, commit)] = {"sdk": make.build(depends=depends)}
+        self.builds[Commit(repo, commit)] = Listing({"sdk": make.build(depends=depends)}, {})
         if status:
             self.documents[repo, commit]["kernel-status.toml"] = status.encode()
 
