@@ -59,4 +59,5 @@ HEARTBEAT_SECONDS = 0.5
 SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced
 STALL_SECONDS = 60.0  # without progress, before another process takes over a fetch
 ABANDONED_SECONDS = 86_400.0  # without a write, before a partly fetched file is removed
+CLEAN_UP_SECONDS = 5.0  # after SIGTERM, before a command exits whatever it is doing
 PEER_SECONDS = 300.0  # without a word or progress from a rank, before a distributed sync gives up

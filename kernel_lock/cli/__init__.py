@@ -2,13 +2,14 @@
 
 import sys
 
-_INTERRUPTED = 130
+from kernel_lock.cli import signals
 
 
 def main() -> None:
     try:
+        signals.end_cleanly_on_sigterm()
         from kernel_lock.cli.group import kernel_lock
 
         kernel_lock(prog_name="kernel-lock")
-    except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
+    except KeyboardInterrupt as interrupt:
+        sys.exit(signals.exit_status(interrupt))

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from kernel_lock.cli.signals import exit_status
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.text import closest
 from kernel_lock.version import __version__
@@ -67,9 +68,9 @@ class _Commands(click.Group):
         except KernelLockError as error:
             output.error(error)
             ctx.exit(_COULD_NOT)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
             output.say("Interrupted")
-            ctx.exit(128 + signal.SIGINT)
+            ctx.exit(exit_status(interrupt))
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -7,7 +7,7 @@ import socket
 import pytest
 
 from dev.localhub import faults
-from tests.support import CUDA, HERE, RELU, publish
+from tests.support import CUDA, HERE, RELU, publish, wait_until
 
 LARGE = random.Random(0).randbytes(20_000_000)  # More than two frames.
 
@@ -172,6 +172,23 @@ def test_a_rank_that_hangs_is_named(nodes):
         node.limits(PEER_SECONDS=15)
     for rank in start(nodes[:2]):
         assert re.search(r"rank 1 on \S+ made no progress", rank.finish(2).err)
+
+
+@pytest.mark.full
+def test_sigterm_ends_a_rank_that_waits_for_the_others(nodes):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = free.getsockname()
+    nodes[0].limits(CLEAN_UP_SECONDS=0.5)
+    job = {"MASTER_ADDR": address[0], "MASTER_PORT": address[1], "RANK": 0, "WORLD_SIZE": 2}
+    rank = nodes[0].spawn("sync", "--distributed", **job)
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(address) == 0
+
+    wait_until(is_listening)
+    rank.terminate()
+    rank.finish(143)
 
 
 def test_outside_a_job_it_says_how_to_start_it(nodes):

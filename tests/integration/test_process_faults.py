@@ -19,7 +19,7 @@ KILL_AT_STEP = """
     import os, sys
 
     def count(event, arguments, left=[int(os.environ.get("STEP", 0))]):
-        changes = event in ("os.rename", "os.symlink", "os.mkdir", "os.remove", "os.utime")
+        changes = event in ("os.rename", "os.symlink", "os.link", "os.mkdir", "os.remove", "os.utime")
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if (changes or writes) and os.environ["HOME"] in str(arguments):
             left[0] -= 1
@@ -68,7 +68,7 @@ def at_every_step(box, how, *arguments):
         if run.returncode == 0:
             assert step > 5
             return
-        assert run.returncode == (130 if how == signal.SIGINT else -how), run.err
+        assert run.returncode == (-how if how == signal.SIGKILL else 128 + how), run.err
         yield
     pytest.fail("the command never finishes")
 
@@ -81,7 +81,7 @@ def test_sync_can_be_ended_at_every_step(locked, how):
         shutil.rmtree(locked.cache)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_change_of_the_lock_can_be_ended_at_every_step(locked, hub, how):
     publish(hub, GELU)
     before = locked.files()
@@ -102,7 +102,7 @@ def test_a_change_of_the_lock_can_be_ended_at_every_step(locked, hub, how):
         restore()
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_update_can_be_ended_while_it_waits_for_the_hub(locked, hub, how):
     before, moved, stall = locked.files(), publish(hub, mark="moved"), faults.Stall()
     hub.fault(stall, "api", "/tree/", times=1)
