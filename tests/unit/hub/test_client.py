@@ -1,9 +1,10 @@
+import httpx2
 import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
 from kernel_lock import limits
-from kernel_lock.errors import UnavailableError
+from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.client import HubClient, public_part
 from kernel_lock.settings import Settings
 from kernel_lock.util.process_lock import ProcessLock
@@ -70,3 +71,21 @@ def test_a_lock_that_is_taken_later_hears_the_client(tmp_path, monkeypatch):
 
 def test_only_the_origin_of_a_url_is_shown():
     assert public_part("https://me:secret@host:8/path?signature=x") == "https://host:8"
+
+
+def test_a_session_that_is_closed_under_a_request_is_replaced():
+    client = FakeClient(lambda _: reply(b"here"))
+    closed = httpx2.Client()
+    closed.close()
+    sessions = iter([closed, client._new_session()])
+    client._new_session = lambda: next(sessions)
+    assert get(client) == b"here"
+
+
+def test_a_proxy_password_that_parses_as_a_port_is_named(monkeypatch):
+    def unreachable(_):
+        raise httpx2.ConnectError("no such host")
+
+    monkeypatch.setenv("https_proxy", "http://me:123#abc@proxy.invalid")
+    with pytest.raises(KernelLockError, match="HTTPS_PROXY has a `#`"):
+        get(FakeClient(unreachable))

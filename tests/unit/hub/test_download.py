@@ -1,4 +1,8 @@
+import pytest
+
+from kernel_lock import limits
 from kernel_lock.hub.download import Download
+from kernel_lock.util import parallel
 from tests.unit.hub.fake import FakeClient, cut_short, in_order, reply
 
 CONTENT = bytes(range(100))
@@ -27,3 +31,75 @@ def test_a_page_in_place_of_the_file_is_asked_for_again():
 
 def test_of_a_longer_reply_just_enough_is_kept_to_fail_the_hash():
     assert download(FakeClient(in_order(reply(CONTENT * 3)))) == CONTENT + CONTENT[:1]
+
+
+class Hub:
+    """Redirects to a CDN, whose replies to ranges go through `spoil`."""
+
+    def __init__(self, spoil=lambda _, answer: answer, cut_at=None):
+        self._spoil, self._cut_at = spoil, cut_at
+        self.client = FakeClient(self._answer)
+
+    def _answer(self, request):
+        if request.url.host == "hub.invalid":
+            assert "range" not in request.headers
+            return reply(status=302, Location="http://cdn.invalid/signed")
+        if "range" in request.headers:
+            return self._spoil(request, part(*asked(request)))
+        cut_at, self._cut_at = self._cut_at, None
+        return reply(cut_short(CONTENT[:cut_at]) if cut_at else (bytes([n]) for n in CONTENT))
+
+    def count(self, host):
+        return sum(request.url.host == f"{host}.invalid" for request in self.client.requests)
+
+
+def asked(request):
+    return map(int, request.headers["range"].removeprefix("bytes=").split("-"))
+
+
+def part(first, last):
+    return reply(CONTENT[first : last + 1], 206, Content_Range=f"bytes {first}-{last}/100")
+
+
+def capped(request, _):
+    first, last = asked(request)
+    return part(first, min(last, first + 4))
+
+
+def refused(status):
+    return lambda *_: reply(status=status)
+
+
+SPOILT = {"capped": capped, **{str(n): refused(n) for n in (400, 403, 416, 500, 501)}}
+
+
+@pytest.fixture
+def large_and_slow(monkeypatch):
+    monkeypatch.setattr(parallel, "_STEP_BYTES", 1)
+    for name, value in {"LARGE_FILE_BYTES": 10, "RANGE_BYTES": 10, "WARM_UP_SECONDS": -1}.items():
+        monkeypatch.setattr(limits, name, value)
+
+
+@pytest.mark.parametrize("name", SPOILT)
+def test_a_cut_download_finishes_whatever_becomes_of_ranges(name):
+    assert download(Hub(SPOILT[name], cut_at=40).client) == CONTENT
+
+
+@pytest.mark.parametrize("name", SPOILT)
+def test_ranges_that_fail_after_the_first_leave_the_plain_way(large_and_slow, name):
+    first = iter([True])
+    hub = Hub(lambda *each: each[1] if next(first, False) else SPOILT[name](*each))
+    assert download(hub.client) == CONTENT and hub.count("cdn") > 2
+
+
+def test_refused_ranges_are_tried_once_in_a_process(large_and_slow):
+    hub = Hub(refused(416))
+    assert download(hub.client) == download(hub.client) == CONTENT
+    assert hub.count("cdn") == 3
+
+
+def test_a_signed_url_that_has_expired_is_resolved_again_without_a_range():
+    expired = iter([reply(status=403)])
+    hub = Hub(lambda _, answer: next(expired, answer), cut_at=40)
+    assert download(hub.client) == CONTENT
+    assert (hub.count("hub"), hub.client.requests[-1].headers["range"]) == (2, "bytes=40-99")

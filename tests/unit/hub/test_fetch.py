@@ -54,3 +54,18 @@ def test_wrong_bytes_are_asked_for_again_and_never_kept():
     with pytest.raises(WrongBytesError, match=r"c\.so from org/op on the Hub"):
         FileFetch(client, Repo("kernel", "org/op"), COMMIT, sink).run()
     assert not sink.contents and len(client.requests) == limits.WRONG_BYTES_ATTEMPTS
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [{"status": 503}, {"status": 429, "RateLimit": '"resolvers";r=0;t=300'}],
+    ids=["503", "quota"],
+)
+def test_git_gets_a_second_try_once_a_single_file_has_come(failure):
+    replies = iter([reply(**failure), git_reply(b"b")])
+    assert fetch(FakeClient(hub(lambda: next(replies)))) == ["GET", "GET", "POST", "POST"]
+
+
+def test_a_git_that_asks_us_to_stay_away_is_left_alone():
+    answer = hub(lambda: reply(status=429, Retry_After="3600"))
+    assert [fetch(FakeClient(answer)).count("POST") for _ in range(2)] == [1, 0]

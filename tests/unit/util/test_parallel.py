@@ -41,3 +41,16 @@ def test_threads_share_one_call_for_each_argument():
     upper = once_per_argument(lambda word: called.append(word) or word.upper())
     assert "".join(parallel_map(upper, "abab" * 10, workers=8)) == "ABAB" * 10
     assert sorted(called) == ["a", "b"]
+
+
+@pytest.mark.parametrize("granted", [0, 1])
+def test_threads_that_are_refused_change_no_result(monkeypatch, granted):
+    left, start = iter(range(granted)), threading.Thread.start
+
+    def limited(thread):
+        if next(left, None) is None:
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", limited)
+    assert list(parallel_map(str, range(9), workers=4, ahead=2)) == list("012345678")
