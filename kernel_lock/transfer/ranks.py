@@ -74,29 +74,52 @@ class Ranks:
     @contextmanager
     def channel(self, members: list[int]) -> Iterator[Callable[[bytearray, int], None]]:
         """A way for some ranks to broadcast a buffer from one of them. All ranks must enter."""
-        import torch
-
-        # The only reference: a group closes its sockets when the last is gone.
-        groups = [_gloo_group(self._distributed, members)]
-        is_open, in_use = True, threading.Lock()
+        group = _gloo_group(self._distributed, members)
+        channel = _Channel(self._distributed, group if self.rank in members else None)
+        del group
 
         def broadcast(buffer: bytearray, sender: int) -> None:
-            tensor = torch.frombuffer(buffer, dtype=torch.uint8)
-            with in_use:
-                if not is_open:
-                    raise RuntimeError("the job is ending")
-                self._distributed.broadcast(tensor, src=sender, group=groups[0])
+            channel.broadcast(buffer, sender)
             self.heartbeat()
 
         try:
             yield broadcast
         finally:
-            # A thread that comes back from torch while Python exits aborts the process. Ours
-            # comes back as soon as the rank that it waits for gets here and closes its sockets.
-            is_open = False
-            with in_use:
-                if self.rank in members:
-                    self._distributed.destroy_process_group(groups.pop())
+            channel.close()
+
+
+class _Channel:
+    """A thread that comes back from torch while Python exits aborts the process.
+
+    So closing waits for a broadcast that is under way. That ends soon, since a rank that stops
+    closes its sockets, which a group does once the last reference to it is gone.
+    """
+
+    def __init__(self, distributed: Any, group: Any) -> None:
+        self._distributed = distributed
+        self._group = group
+        self._in_use = threading.RLock()
+
+    def broadcast(self, buffer: bytearray, sender: int) -> None:
+        import torch
+
+        reason = "the job is ending"
+        with self._in_use:
+            try:
+                if self._group is not None:
+                    tensor = torch.frombuffer(buffer, dtype=torch.uint8)
+                    self._distributed.broadcast(tensor, src=sender, group=self._group)
+                    return
+            except RuntimeError as error:
+                reason = str(error)  # Not the error itself, whose frames refer to the group.
+            self.close()
+        raise RuntimeError(reason)
+
+    def close(self) -> None:
+        with self._in_use:
+            group, self._group = self._group, None
+            if group is not None:
+                self._distributed.destroy_process_group(group)
 
 
 def _raise_any_failure(answers: list[_Answer]) -> None:

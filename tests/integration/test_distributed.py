@@ -132,10 +132,11 @@ def test_a_rank_that_dies_during_the_broadcast_ends_the_others(nodes, dying):
         """
     )
     for node in nodes:
-        node.limits(BROADCAST_BYTES=1 << 20)
+        node.limits(BROADCAST_BYTES=1 << 20, PEER_SECONDS=60)
     ranks = [rank.finish(None) for rank in start(nodes)]
     assert [rank.returncode for rank in ranks] == [-9 if n == dying else 2 for n in range(4)]
-    assert all("lost touch" in rank.err for rank in ranks if rank.returncode == 2)
+    said = [rank.err for rank in ranks if rank.returncode == 2]
+    assert all("lost touch" in each and "Timed out" not in each for each in said)
 
 
 @pytest.mark.full

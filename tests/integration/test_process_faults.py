@@ -19,7 +19,7 @@ KILL_AT_STEP = """
     import os, sys
 
     def count(event, arguments, left=[int(os.environ.get("STEP", 0))]):
-        changes = event in ("os.rename", "os.symlink", "os.link", "os.mkdir", "os.remove", "os.utime")
+        changes = event[3:] in ("rename", "symlink", "link", "mkdir", "remove", "utime")
         writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
         if (changes or writes) and os.environ["HOME"] in str(arguments):
             left[0] -= 1
