@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -9,8 +10,9 @@ from kernel_lock.lock.model import Lock
 from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import Selection
 from kernel_lock.transfer.bundle import bundle_files, write_bundle
+from kernel_lock.transfer.bundle_source import BundleSource
 from kernel_lock.transfer.fill import cache_for_command, fill_for_bundle
-from tests.unit.hub.fake import FakeSource, pin_of
+from tests.unit.hub.fake import FakeClient, FakeSource, pin_of, reply
 
 SHARED = {"a.h": b"a", "b.h": b"bb", "large.so": bytes((1 << 20) + 1)}
 BUILDS = {"one": {"__init__.py": b"one", **SHARED}, "two": {"__init__.py": b"second", **SHARED}}
@@ -55,3 +57,27 @@ def test_a_build_that_was_not_bundled_is_named(bundle):
 def test_an_empty_bundle_is_refused():
     with pytest.raises(KernelLockError, match="would be empty: nothing is locked"):
         fill_for_bundle(Cache(), Selection(Lock()), strict=False)
+
+
+def test_a_large_file_resumes_from_a_static_server(bundle):
+    def serve(request):
+        content = (bundle / request.url.path[1:]).read_bytes()
+        if request.headers.get("range") == f"bytes=1000-{len(content) - 1}":
+            return reply(content[1000:], 206, Content_Range=f"bytes 1000-{len(content) - 1}/*")
+        return reply(content)
+
+    client, build = FakeClient(serve), PIN.builds["one"]
+    cache = Cache(BundleSource("http://resumes.invalid", client))
+    (staging := cache.layout(PIN).staging).mkdir(parents=True)
+    (staging / f"{build.files['large.so'].digest}.killed").write_bytes(bytes(1000))
+    cache.ensure(PIN, [build])
+    assert sum("range" in request.headers for request in client.requests) == 1
+
+
+def test_what_a_killed_writer_left_in_a_bundle_goes_with_the_next(bundle):
+    cache_over(bundle).ensure_all(SELECTION)
+    path = next(bundle.glob("v1/*"))
+    leftover = path.rename(path.with_name(f".{path.name}.{'0' * 12}.tmp"))
+    os.utime(leftover, (0, 0))
+    write_bundle(str(bundle), SELECTION)
+    assert path.exists() and not leftover.exists()
