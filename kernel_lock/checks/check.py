@@ -14,10 +14,9 @@ from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import no_lock_at, read_lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.libraries import Libraries
-from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import LOCK_NAME, Project
 from kernel_lock.project.staleness import differences
-from kernel_lock.resolve.signatures import unverified_builds
+from kernel_lock.resolve.signatures import builds_without_a_rule, unverified_builds
 from kernel_lock.targets.releases import NEWEST, release_of
 from kernel_lock.targets.selection import select
 from kernel_lock.targets.target import Target
@@ -32,7 +31,7 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
         return [finding_of(no_lock_at(project.lock_path, "run `kernel-lock lock`"), "no-lock")]
     lock = read_lock(project.lock_path)
     targets = targets or list(project.targets)
-    findings = check_declarations(declarations, lock) if declarations else []
+    findings = check_declarations(project, lock)
     lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))
     machine = probe(python, gpu=False)
     findings += check_upstream_lock(project, lock)
@@ -46,13 +45,23 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
     return with_verdict(findings, "up-to-date", message)
 
 
-def check_declarations(declarations: Declarations, lock: Lock) -> list[Finding]:
+def check_declarations(project: Project, lock: Lock) -> list[Finding]:
+    if (declarations := project.pyproject.declarations) is None:
+        return []
     found = list(differences(declarations, lock))
     for spec, pin in lock.pins.items():
-        if names := some(build.name for build in unverified_builds(declarations, pin)):
+        if names := some(
+            each.name for each in unverified_builds(declarations, pin, project.folder)
+        ):
             found.append(("unverified-signature", f"{spec} needs a verified signature for {names}"))
     remedy = "run `kernel-lock lock`"
-    return [Finding(code=code, message=message, remedy=remedy) for code, message in found]
+    findings = [Finding(code=code, message=message, remedy=remedy) for code, message in found]
+    if older := [spec for spec, pin in lock.pins.items() if builds_without_a_rule(pin)]:
+        message = f"the lock doesn't say by which settings the signer of {some(older)} was verified"
+        findings.append(
+            Finding(code="not-checked", severity="note", message=message, remedy=remedy)
+        )
+    return findings
 
 
 def check_upstream_lock(project: Project, lock: Lock) -> list[Finding]:

@@ -40,8 +40,7 @@ def examine(
         ]
     findings = [package := _kernels_package(machine, lock), *examine_variables()]
     findings += examine_activation(python, project.lock_path, required=require_lock)
-    if declarations:
-        findings += check_declarations(declarations, lock)
+    findings += check_declarations(project, lock)
     findings += check_upstream_lock(project, lock)
     if load:  # Asking the libraries takes seconds, so it goes with the slow check.
         lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))

@@ -1,4 +1,5 @@
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Literal
 
@@ -10,9 +11,10 @@ from rich.text import Text
 from kernel_lock.cli import options, output
 from kernel_lock.cli.hub import open_api
 from kernel_lock.cli.machines import machines_named
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.project.discovery import find_lock
+from kernel_lock.project.discovery import find_lock, find_project
 from kernel_lock.review.listing import Row, row_of, without_pins
 from kernel_lock.review.outdated import UpdateStatus, outdated_pins
 from kernel_lock.targets.selection import select_all
@@ -40,7 +42,10 @@ def command(
     except NoTorchError:
         output.note("torch is not installed, so these figures cover all builds")
         selection = select_all(pins)
-    rows = [row_of(pin, selection) for pin in pins.pins.values()]
+    project = None
+    with suppress(KernelLockError):  # The lock alone is enough to list.
+        project = find_project(lock)
+    rows = [row_of(pin, selection, project) for pin in pins.pins.values()]
     unpinned = without_pins(pins)
     if as_json:
         output.print_json({"kernels": [asdict(row) for row in rows], **unpinned})

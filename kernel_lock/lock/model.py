@@ -32,6 +32,8 @@ class Build:
     layout: str = "files"
     signer: str | None = None
     """Who signed the metadata. Set only once the signature was verified."""
+    signer_rule: str | None = None
+    """A hash of the settings by which it was, so that a change of them shows."""
 
     @property
     def has_signature(self) -> bool:

@@ -270,4 +270,5 @@ def _build(name: str, facts: Table, files: dict[str, Blob]) -> Build:
         archs=facts.strings("archs"),
         layout=facts.get("layout", str) or "files",
         signer=facts.get("signer", str),
+        signer_rule=facts.get("signer-rule", str),
     )

@@ -87,6 +87,7 @@ def _facts(build: Build) -> dict[str, object]:
         "archs": [*build.archs],
         "layout": None if build.layout == "files" else build.layout,
         "signer": build.signer,
+        "signer-rule": build.signer_rule,
     }
 
 

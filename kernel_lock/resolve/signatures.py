@@ -5,6 +5,8 @@ hash of that metadata, and the cache checks files against its digest.
 """
 
 import hashlib
+import importlib.util
+import json
 import logging
 import threading
 from collections import defaultdict
@@ -67,9 +69,33 @@ def accepted_signers(declarations: Declarations, pin: Pin) -> tuple[Signer, ...]
     return declarations.signers.get(host) or _DEFAULT_SIGNERS
 
 
-def unverified_builds(declarations: Declarations, pin: Pin) -> list[Build]:
-    identities = {signer.identity for signer in accepted_signers(declarations, pin)}
-    return [build for build in pin.builds.values() if identities and build.signer not in identities]
+def unverified_builds(declarations: Declarations, pin: Pin, project_folder: Path) -> list[Build]:
+    """Those that the lock doesn't show to be signed as today's settings require."""
+    signers = accepted_signers(declarations, pin)
+    identities = {signer.identity for signer in signers}
+    rules = {_rule(signer, declarations, project_folder) for signer in signers}
+    return [
+        build
+        for build in (pin.builds.values() if signers else ())
+        if build.signer not in identities
+        or (build.signer_rule not in {None, *rules} and None not in rules)
+    ]
+
+
+def builds_without_a_rule(pin: Pin) -> list[Build]:
+    """Older locks name the signer, and not the issuer, repository or trust root that applied."""
+    return [build for build in pin.builds.values() if build.signer and not build.signer_rule]
+
+
+def _rule(signer: Signer, declarations: Declarations, project_folder: Path) -> str | None:
+    """A hash of all that a signature is held to. `None` where the trust root can't be read."""
+    try:
+        name = declarations.trust_root
+        root = name and json.loads((project_folder / name).read_bytes())
+    except (OSError, ValueError):
+        return None
+    facts = json.dumps([signer.identity, signer.issuer, signer.repository, root], sort_keys=True)
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
 class _HashSink(BlobSink):
@@ -117,8 +143,15 @@ class SignatureCheck:
         signers = accepted_signers(self._declarations, pin)
         pin = self._reconsidered(pin, needs_signatures=bool(signers))
         if not signers:
-            return replace(pin, builds={n: replace(b, signer=None) for n, b in pin.builds.items()})
-        builds = unverified_builds(self._declarations, pin)
+            return replace(
+                pin,
+                builds={
+                    n: replace(b, signer=None, signer_rule=None) for n, b in pin.builds.items()
+                },
+            )
+        builds = unverified_builds(self._declarations, pin, self._folder)
+        if not is_offline() and importlib.util.find_spec("sigstore"):
+            builds += [build for build in builds_without_a_rule(pin) if build not in builds]
         left_out = {
             build.name: LeftOut(UNSIGNED, f"the commit has no signature for {build.name}")
             for build in builds
@@ -142,7 +175,8 @@ class SignatureCheck:
             if isinstance(signer, LeftOut):
                 left_out[build.name] = signer
                 continue
-            signed[build.name] = replace(build, signer=signer.identity)
+            rule = _rule(signer, self._declarations, self._folder)
+            signed[build.name] = replace(build, signer=signer.identity, signer_rule=rule)
             digests[build.name] = digest
             _warn_of_another_name(subject, pin, str(facts.values.get("name")))
         left_out |= self._changed_after_signing(pin, digests)

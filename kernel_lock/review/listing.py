@@ -9,6 +9,8 @@ from kernel_lock.cache.state import kernel_state
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
+from kernel_lock.project.discovery import Project
+from kernel_lock.resolve.signatures import unverified_builds
 from kernel_lock.targets.selection import Selection
 
 
@@ -31,7 +33,7 @@ class Row:
     when: str | None
 
 
-def row_of(pin: Pin, selection: Selection) -> Row:
+def row_of(pin: Pin, selection: Selection, project: Project | None) -> Row:
     selected = selection.builds_of(pin.spec)
     when = reduce(or_, selection.lock.needs_of(pin) or [Need()]).when
     return Row(
@@ -44,7 +46,7 @@ def row_of(pin: Pin, selection: Selection) -> Row:
         selected=[build.name for build in selected],
         size=stored_size(selected),
         cached=kernel_state(Cache(), pin, selection),
-        signature=_signature(pin),
+        signature=_signature(pin, project),
         required_by=[str(spec) for spec in pin.required_by],
         asked_by=_askers(pin, selection.lock),
         when=str(when) if when != EVERYWHERE else None,
@@ -56,13 +58,16 @@ def _askers(pin: Pin, lock: Lock) -> list[str]:
     return list(dict.fromkeys(names)) or ([] if pin.required_by else [PROJECT])
 
 
-def _signature(pin: Pin) -> str:
+def _signature(pin: Pin, project: Project | None) -> str:
     builds = pin.builds.values()
     signed = [build for build in builds if build.has_signature]
     if not signed:
         return "none"
     if len(signed) < len(builds):
         return "partly"
+    declarations = project.pyproject.declarations if project else None
+    if project and declarations and unverified_builds(declarations, pin, project.folder):
+        return "unverified"
     return "verified" if all(build.signer for build in builds) else "unverified"
 
 

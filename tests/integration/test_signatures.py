@@ -1,6 +1,7 @@
 """Sigstore, with the real verifier and a trust root of our own."""
 
 import functools
+import re
 
 import pytest
 
@@ -115,3 +116,22 @@ def test_without_sigstore_the_extra_is_named(box, hub, sign, tmp_path):
     box.python = environments.without(tmp_path / "env", "sigstore")
     publish(hub, sign=sign)
     assert "`sigstore` extra" in box.refused("update")
+
+
+@pytest.mark.parametrize("change", ["repository", "issuer", "root", "issuer, with an older lock"])
+def test_a_rule_that_is_tightened_after_locking_is_verified_again(box, hub, authority, change):
+    publish(hub, sign=functools.partial(authority.sign, identity=OTHER))
+    signer = f'{REQUIRED}[tool.kernel-lock.signers.kernels-community]\nidentity = "{OTHER}"\n'
+    box.declare(RELU, extra=signer)
+    box.cli("lock")
+    if change == "root":
+        (box.project / "root.json").write_text(Authority().trusted_root())
+    else:
+        box.declare(RELU, extra=f'{signer}{change.partition(",")[0]} = "https://example.invalid"')
+    if "older" in change:
+        box.lock.write_text(re.sub(r', signer-rule = "\w+"', "", box.lock.read_text()))
+        assert "note: the lock doesn't say by which settings" in box.cli("check").out
+    else:
+        assert "needs a verified signature" in box.cli("check", status=1).out
+        assert box.json("list")["kernels"][0]["signature"] == "unverified"
+    assert "no build with a good signature" in box.refused("lock")
