@@ -22,9 +22,11 @@ _PROSE_AND_LOGS = {
 _WORTH_READING = ("kernel", "huggingface", "hf.co", "hf://", "hf_endpoint", "download", "repo_id")
 _SNIFF_BYTES = 4096
 _NOTEBOOK_MAGIC = re.compile(r"(?m)^([ \t]*)[!%].*$")
+_PROSE_NAMES = ("readme", "notes", "changelog", "changes", "license", "todo")
+_GAP = r"""(?:[\s,]|\\\n)+"""
 _PYTHON_IN_A_SHELL = re.compile(
-    r"python[\d.]*(?: -\w*)*"
-    r"""(?: -c\s+(?:'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)")"""
+    r"""(?:python|PYTHON)[\w.}]*"?(?: -\w*)*"""
+    rf"""(?:{_GAP}"?-c"?{_GAP}(?:'(?P<single>[^']*)'|"(?P<double>(?:[^"\\]|\\.)*)")"""
     r"""| +<<-? ?["']?(?P<end>\w+)["']?[^\n]*\n(?P<heredoc>.*?)\n\s*(?P=end)\b)""",
     re.DOTALL,
 )
@@ -46,16 +48,15 @@ class Document:
         tree = parse_python(code) if self.is_python else None
         return Module(self.path, tree) if tree else None
 
-    def code_matches(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
-        """Those outside comments and docstrings."""
-        found = () if self.is_copy else pattern.finditer(self.text)
-        return (match for match in found if not self._is_prose(match.start()))
+    def matches(self, pattern: re.Pattern[str]) -> Iterator[re.Match[str]]:
+        return iter(()) if self.is_copy else pattern.finditer(self.text)
 
     def line_around(self, position: int) -> tuple[int, int]:
         end = self.text.find("\n", position)
         return self.text.rfind("\n", 0, position) + 1, len(self.text) if end < 0 else end
 
-    def _is_prose(self, position: int) -> bool:
+    def is_prose(self, position: int) -> bool:
+        """In a comment or a docstring. Ask this last, as it may parse the file."""
         start = max(self.line_around(position)[0], position - limits.AUDITED_LINE_CHARACTERS)
         before = re.sub(r""""[^"]*"|'[^']*'""", "", self.text[start:position])
         if re.search(r"(?:^|\s)#" if self.is_python else r"(?:^|\s)(?:#|//|<!--)", before):
@@ -74,6 +75,9 @@ class Document:
     def line_at(self, position: int) -> int:
         return self.text.count("\n", 0, position) + 1
 
+    def line_in_file(self, line: int) -> int:
+        return self.file_lines[line - 1] if self.file_lines else line
+
     def finding(
         self,
         line: int,
@@ -82,7 +86,7 @@ class Document:
         remedy: str,
         severity: Literal["problem", "note"] = "problem",
     ) -> Finding:
-        location = f"{self.path}:{self.file_lines[line - 1] if self.file_lines else line}"
+        location = f"{self.path}:{self.line_in_file(line)}"
         return Finding(
             code=code, message=message, remedy=remedy, severity=severity, location=location
         )
@@ -90,7 +94,8 @@ class Document:
 
 def is_code(path: Path) -> bool:
     name = re.sub(r"\.\d+$", "", path.name.lower())  # A rotated log is `train.log.1`.
-    return Path(name).suffix not in _PROSE_AND_LOGS
+    is_note = name.removesuffix(".txt") in _PROSE_NAMES
+    return not is_note and Path(name).suffix not in _PROSE_AND_LOGS
 
 
 def read_documents(path: Path) -> list[Document]:
@@ -116,19 +121,22 @@ def _cells(path: Path, text: str) -> Iterator[Document]:
     starts = re.finditer(r'"source"\s*:\s*', text)
     for cell, start in zip(json.loads(text)["cells"], starts, strict=False):
         if cell["cell_type"] == "code":
-            code = "".join(cell["source"])
+            code = re.sub(r"\r\n?", "\n", "".join(cell["source"]))
             # Jupyter writes a list with one line of code on each line of the file.
             is_spread = text.startswith("[\n", start.end())
             first = text.count("\n", 0, start.end()) + 1 + is_spread
             lines = [first + number * is_spread for number in range(code.count("\n") + 1)]
-            yield Document(path, code, is_python=True, file_lines=lines)
+            yield (document := Document(path, code, is_python=True, file_lines=lines))
+            yield from _python_in(document)
 
 
 def _python_in(script: Document) -> Iterator[Document]:
     """The code of `python -c '...'` and `python <<END`."""
-    for found in script.code_matches(_PYTHON_IN_A_SHELL):
+    for found in script.matches(_PYTHON_IN_A_SHELL):
+        if script.is_prose(found.start()):
+            continue
         group = next(name for name in ("single", "double", "heredoc") if found[name] is not None)
         code = found[group].replace('\\"', '"') if group == "double" else found[group]
         first = script.line_at(found.start(group))
-        lines = range(first, first + code.count("\n") + 1)
+        lines = [*map(script.line_in_file, range(first, first + code.count("\n") + 1))]
         yield Document(script.path, dedent(code).lstrip(" "), True, lines, is_copy=True)

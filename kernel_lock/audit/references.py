@@ -64,12 +64,10 @@ def audit_text(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
 
 def _urls(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
     lines = {
-        document.line_around(host.start())
-        for each in _HOSTS
-        for host in document.code_matches(each)
+        document.line_around(host.start()) for each in _HOSTS for host in document.matches(each)
     }
     for url in (found for line in sorted(lines) for found in _URL.finditer(document.text, *line)):
-        if kernels.includes(url["repo"], url["rest"]):
+        if kernels.includes(url["repo"], url["rest"]) and not document.is_prose(url.start()):
             prefix = "api/kernels/" if url["type"] == "api/models/" else "kernels/"
             new = f"{url['host']}{prefix}{url['repo']}{url['rest'].rstrip('.,;')}"
             yield document.finding(
@@ -81,8 +79,15 @@ def _urls(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
 
 
 def _downloads(document: Document, kernels: KnownKernels) -> Iterator[Finding]:
-    for command in document.code_matches(_DOWNLOAD):
-        if re.search(r"--(?:repo-)?type[\s=\"']+(?:kernel|dataset|space)", command[0]):
+    for command in document.matches(_DOWNLOAD):
+        repo_type = re.search(r"--(?:repo-)?type[\s=\"']+(kernel|dataset|space)", command[0])
+        if document.is_prose(command.start()) or (repo_type and repo_type[1] != "kernel"):
+            continue
+        if repo_type:
+            line, remedy = document.line_at(command.start()), "replace it with `kernel-lock sync`"
+            yield document.finding(
+                line, "unlocked-download", "this fetches a kernel past the lock", remedy, "note"
+            )
             continue
         named = (each["repo"] for each in _ARGUMENT.finditer(_FOLDER_OPTION.sub("", command[0])))
         repos = [repo for repo in named if not repo.startswith(("build/", "."))]
@@ -100,16 +105,25 @@ def _old_releases(document: Document) -> Iterator[Finding]:
     patterns = [_REQUIREMENT] if document.is_python else [_REQUIREMENT, _OTHER_PIN]
     if document.path.name in ("poetry.lock", "uv.lock", "pdm.lock"):
         patterns = [_LOCKED_PIN]
-    for pin in (found for pattern in patterns for found in document.code_matches(pattern)):
+    for pin in (found for pattern in patterns for found in document.matches(pattern)):
         wanted = "".join((pin["range"] or f"=={pin['minor']}.*").split())
         admitted = _admitted_releases(wanted)
-        if admitted and all(map(is_old_release, admitted)):
+        if admitted and all(map(is_old_release, admitted)) and _is_a_requirement(document, pin):
             yield document.finding(
                 document.line_at(pin.end()),
                 "old-kernels",
                 f"kernels{wanted} allows only releases that read model-type repositories",
                 upgrade_remedy(max(admitted, key=releases.release_of)),
             )
+
+
+def _is_a_requirement(document: Document, pin: re.Match[str]) -> bool:
+    """In Python it is a whole string, or follows `install`: else it compares, or is a message."""
+    start, end = document.line_around(pin.start())
+    before, after = document.text[start : pin.start() - 1], document.text[pin.end() : end]
+    is_whole = before.endswith(('"', "'")) and after.lstrip(" )").startswith(('"', "'", ";"))
+    is_meant = not document.is_python or is_whole or "install " in before
+    return is_meant and not document.is_prose(pin.start())
 
 
 def _admitted_releases(text: str) -> list[str]:

@@ -55,6 +55,8 @@ LEGACY = [
     ("environment.yml", "dependencies:\n  - kernels=0.11", "kernels>=0.14"),
     ("uv.lock", 'name = "kernels"\nversion = "0.12.3"', "kernels>=0.14"),
     ("pyproject.toml", '[tool.kernels.dependencies]\n"me/op" = ">=0.1"', '"me/op" = 1'),
+    ("Dockerfile", """RUN $PYTHON -c \\\n "get_kernel('me/op')" """, "kernel-lock add me/op"),
+    ("Dockerfile", """\nRUN ["python3", "-c", "get_kernel('me/op')"]""", "kernel-lock add me/op"),
     ("poetry.lock", 'name = "kernels"\nversion = "0.13.0"', "kernels>=0.14"),
     ("requirements.txt", "# The Hub's\nKernels<0.14  # held", "kernels>=0.14"),
     (
@@ -103,6 +105,8 @@ HEALTHY = [
     ("a.py", f'"""Needs kernels<0.14, from {HUB}/kernels-community/relu."""\n# kernels<0.14'),
     ("README.md", f"pip install 'kernels<0.14' && git clone {HUB}/kernels-community/relu"),
     ("poetry.lock", '[package.extras]\nhub-kernels = ["kernels (>=0.10.2,<0.11)"]'),
+    ("README", "It worked with kernels<0.14."),
+    ("a.py", 'if kernels<0.5: raise ImportError("kernels<0.14 is not supported")'),
     ("train.log.1", "Collecting kernels==0.12.3"),
     ("data.json", '[{"kernel": 1}]'),
 ]
@@ -180,6 +184,12 @@ def test_other_peoples_code_is_audited_only_when_named(tmp_path, folder):
     (package / "a.py").write_text(f'{IMPORT}get_kernel("me/op")')
     assert problems(tmp_path) == []
     assert [each.code for each in problems(package)] == ["unversioned-call"]
+
+
+def test_a_cell_with_a_shell_command_and_old_line_ends(tmp_path):
+    cell = {"cell_type": "code", "source": """x = 1\r\r!python -c "get_kernel('me/op')" """}
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": [cell]}))
+    assert [each.code for each in problems(tmp_path)] == ["unversioned-call"]
 
 
 def test_a_call_whose_version_may_be_unpacked_is_a_note(tmp_path):
