@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_lock import limits
@@ -44,9 +45,10 @@ def write_export(path: Path, text: str) -> None:
 
 def dropped_hashes(upstream_locks: Iterable[Path]) -> list[str]:
     """Warnings for what these JSON locks have, and an export that stands in for them won't."""
-    repos = {
-        pin.repo for path in upstream_locks for pin in read_upstream_lock(path) if pin.has_hash
-    }
+    repos: set[str] = set()
+    for path in upstream_locks:
+        with suppress(KernelLockError):  # Then it is no lock, and `write_export` leaves it alone.
+            repos.update(pin.repo for pin in read_upstream_lock(path) if pin.has_hash)
     return [f"the `lock.hash` of {repo} is left out" for repo in sorted(repos)]
 
 
