@@ -36,7 +36,9 @@ def examine_activation(
             Finding(
                 code="hook-off",
                 severity="problem" if required else "note",
-                message="the hook is installed, and switched off in this shell, so no lock applies",
+                message="the hook is installed, and switched off: "
+                f"{'KERNEL_LOCK is off' if named else 'this environment is not enabled'}, "
+                "so no lock applies",
                 remedy="run `unset KERNEL_LOCK`"
                 if startup.enabled
                 else "run `kernel-lock enable`, or start the job with `kernel-lock run --`",

@@ -12,8 +12,8 @@ from kernel_lock.findings import Finding
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.transformers import HARDWARE
-from kernel_lock.targets.selection import Selection, select_here
-from kernel_lock.targets.target import NoTorchError
+from kernel_lock.targets.selection import Selection, select
+from kernel_lock.targets.target import no_torch
 from kernel_lock.text import count, some
 
 
@@ -21,11 +21,11 @@ def examine_builds(
     lock: Lock, lock_path: Path, machine: Machine, *, can_load: bool, load: bool
 ) -> list[Finding]:
     """Unless it `can_load`, which takes a usable `kernels`, the lock alone decides."""
-    try:
-        selection = select_here(lock, machine.target)
-    except NoTorchError as error:
+    selection = select(lock, [machine.target])
+    needs_torch = selection.missing or any(b.name.startswith("torch") for b in selection.builds)
+    if needs_torch and not machine.target.has_framework and lock.has_torch_builds:
         remedy = "install torch, or name the job's interpreter with `--python`"
-        return [Finding(code="torch-missing", message=error.cause, remedy=remedy)]
+        return [Finding(code="torch-missing", message=no_torch().cause, remedy=remedy)]
     needed = [pin for spec, pin in lock.pins.items() if spec in selection.needed]
     roots = [pin for pin in needed if not pin.required_by]
     failures = None
@@ -70,7 +70,7 @@ def _unexplained(pin: Pin, reason: str, was_imported: bool) -> Finding:
     return Finding(
         code="load-failed",
         message=f"cannot {'import' if was_imported else 'load'} {pin.spec}: {reason}",
-        remedy="check that torch is the build that this kernel was compiled for; if it is, "
+        remedy="install what it imports, and the torch that it was compiled for; or "
         f"pin another commit with `kernel-lock update {pin.spec.repo} --precise COMMIT`",
     )
 

@@ -1,13 +1,12 @@
 """The offline gate: does the lock still say what the project needs?"""
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from kernel_lock.checks.askers import assumptions, check_askers
 from kernel_lock.checks.obstacles import missing_build_finding, obstacles
 from kernel_lock.environment.machine import Machine, probe
+from kernel_lock.environment.project_environment import other_environment
 from kernel_lock.findings import Finding, finding_of, with_verdict
 from kernel_lock.lock.kernels_json import read_upstream_lock
 from kernel_lock.lock.model import Lock
@@ -96,9 +95,7 @@ def _on_target(lock: Lock, target: Target, installed: str | None) -> Iterator[Fi
 
 def _note_other_environment(project: Project, machine: Machine) -> Iterator[Finding]:
     """As under `uvx` or pipx, whose environment is not the job's."""
-    ours = Path(machine.python).parent.parent
-    folders = [Path(os.environ.get("VIRTUAL_ENV") or ours), project.folder / ".venv"]
-    other = next((each for each in folders if each.is_dir() and not each.samefile(ours)), None)
+    other = other_environment(project.folder)
     if other or not machine.target.has_framework:
         yield Finding(
             code="other-environment",

@@ -1,6 +1,7 @@
 """Is this environment ready to run a job from the lock?"""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from kernel_lock.checks.activation import examine_activation
 from kernel_lock.checks.askers import check_askers
@@ -10,6 +11,7 @@ from kernel_lock.checks.variables import examine_variables
 from kernel_lock.environment.machine import Machine, probe
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
+from kernel_lock.launch.enable import why_not_the_jobs_environment
 from kernel_lock.lock.asker import PROJECT
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.reader import read_lock
@@ -40,6 +42,9 @@ def examine(
         ]
     findings = [package := _kernels_package(machine, lock), *examine_variables()]
     findings += examine_activation(python, project.lock_path, required=require_lock)
+    if python is None and (doubt := why_not_the_jobs_environment(project.folder)):
+        finding = finding_of(doubt, "other-environment")
+        findings.append(finding if require_lock else replace(finding, severity="note"))
     findings += check_declarations(project, lock)
     findings += check_upstream_lock(project, lock)
     if load:  # Asking the libraries takes seconds, so it goes with the slow check.

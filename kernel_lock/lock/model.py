@@ -136,6 +136,10 @@ class Lock:
     def covers(self, spec: Spec) -> bool:
         return spec in self.declined or spec in self.absent or self.answer(spec) is not None
 
+    @property
+    def has_torch_builds(self) -> bool:
+        return any(name.startswith("torch") for pin in self.pins.values() for name in pin.builds)
+
     def askers_of(self, spec: Spec) -> list[Asker]:
         return [asker for asker in self.askers if spec in asker.needs]
 

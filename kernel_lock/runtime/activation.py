@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import sys
 
 from kernel_lock.runtime import started_with
 from kernel_lock.runtime.finder import when_imported
@@ -38,6 +40,7 @@ class Hook:
         self.location = location
         self._sessions = {}
         if is_first:
+            atexit.register(_warn_if_bypassed)
             when_imported(
                 {
                     "kernels": self._patch_kernels,
@@ -76,6 +79,14 @@ class Hook:
 hook = Hook()
 
 
+def _warn_if_bypassed() -> None:
+    """An import hook that is put ahead of ours, and loads `kernels` itself, hides it from us."""
+    names = vars(sys.modules.get("kernels", sys))
+    if "get_kernel" in names and "_kernel_lock_patched" not in names:
+        message = "another import hook loaded `kernels`, so the lock did not apply to this process"
+        print(f"kernel-lock: {message}", file=sys.stderr)
+
+
 def is_off(variable: str | None) -> bool:
     """An empty KERNEL_LOCK is not: a mistake in a script must not unlock an enabled environment."""
     return (variable or "").strip().lower() == "off"
@@ -103,15 +114,23 @@ def activate(path: str | os.PathLike[str] | None = None) -> Path:
 
     lock_path = find_lock(path or hook.default_location)
     read_lock(lock_path, lazy=True)
-    start_job(str(lock_path))
+    # A spawned worker runs its script's first lines again, and must not leave its job by that.
+    start_job(str(lock_path), afresh=not _is_a_worker())
     hook.switch_on(str(lock_path))
     return lock_path
 
 
-def start_job(location: str) -> None:
+def start_job(location: str, *, afresh: bool = True) -> None:
     """Hand the lock, as it is now, to the processes that start from here on."""
     _export_paths()
-    started_with.start_job(export(location))
+    (started_with.start_job if afresh else started_with.join_job)(export(location))
+
+
+def _is_a_worker() -> bool:
+    process = sys.modules.get("multiprocessing.process")
+    return bool(
+        process and (process.parent_process() or hasattr(process.current_process(), "_inheriting"))
+    )
 
 
 def export(location: str) -> str:

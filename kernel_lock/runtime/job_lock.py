@@ -19,8 +19,12 @@ class JobLock:
         self._location = location
         self._is_enabled = is_enabled
         self._lock: Lock | None = None
-        self.sha256: str | None = None
-        """Of the file as it was last read, if a report wants it."""
+        self._sha256: str | None = None
+        self._sha256_of_held: dict[str, str | None] = {}
+
+    def sha256(self, spec: str | None) -> str | None:
+        """Of the file that this spec's pin came from, if a report wants it."""
+        return self._sha256_of_held.get(spec or "", self._sha256)
 
     @cached_property
     def path(self) -> Path:
@@ -37,9 +41,6 @@ class JobLock:
                 "run `kernel-lock enable` in the project, or `kernel-lock disable`",
             )
         lock = read_lock(self.path, lazy=True)
-        if is_reporting():
-            with file_errors(f"read {self.path}"):
-                self.sha256 = hashlib.sha256(self.path.read_bytes()).hexdigest()
         started_with.remember({str(spec): pin.commit for spec, pin in lock.pins.items()})
         if old := self._lock:
             held = {
@@ -47,7 +48,11 @@ class JobLock:
                 for spec, pin in old.pins.items()
                 if spec not in lock.pins or lock.pins[spec].commit != pin.commit
             }
+            self._sha256_of_held = {str(spec): self.sha256(str(spec)) for spec in held}
             lock = replace(lock, pins={**lock.pins, **held}, declined=lock.declined - held.keys())
+        if is_reporting():
+            with file_errors(f"read {self.path}"):
+                self._sha256 = hashlib.sha256(self.path.read_bytes()).hexdigest()
         self._lock = lock
         return lock
 
@@ -59,7 +64,7 @@ class JobLock:
             now = f"is now at {pin.short_commit}" if pin else "is no longer locked"
             raise KernelLockError(
                 f"the lock changed after this job started: {spec} was at {started[:7]}, and {now}",
-                f"start the job again, or restore {self.path}; "
-                "in a notebook, `kernel_lock.activate()` starts afresh",
+                f"restore {self.path}, or start afresh: with `kernel-lock run --`, "
+                "or in a notebook with `kernel_lock.activate()`",
             )
         return pin

@@ -178,6 +178,9 @@ class Session:
 
     def note_no_build(self, repo: str, commit: str) -> None:
         if pin := self._by_commit.get((repo.lower(), commit)):
+            if pin.left_out:
+                reasons = some(map(pin.why_left_out, pin.left_out))
+                warn_once(f"{pin.spec} has no build here; the lock leaves out {reasons}")
             self._report("no-build", pin.spec, None if commit == EMPTY_COMMIT else commit)
 
     def refusals(
@@ -193,14 +196,15 @@ class Session:
         variant: str | None = None,
         error: str | None = None,
     ) -> None:
+        name = None if spec is None else str(spec)
         try:
             write_event(
                 event,
-                spec=None if spec is None else str(spec),
+                spec=name,
                 commit=commit,
                 variant=variant,
                 error=error,
-                lock=self._lock.sha256,
+                lock=self._lock.sha256(name),
             )
         except OSError as failure:
             warn_once(f"cannot write to KERNEL_LOCK_REPORT, and the job goes on: {failure}")

@@ -78,7 +78,7 @@ def _likely_lock(location: str) -> str:
                 settings = file.read()
         else:
             settings = b""
-        if b"lockfile" in settings.replace(b'lockfile = "kernel-lock.toml"', b""):
+        if b"lockfile =" in settings.replace(b'lockfile = "kernel-lock.toml"', b""):
             break
         for name in ("kernel-lock.toml", "kernels.lock"):
             if os.path.isfile(path := os.path.join(folder, name)):

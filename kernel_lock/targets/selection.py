@@ -133,8 +133,7 @@ def select_all(lock: Lock) -> Selection:
 
 
 def select_here(lock: Lock, machine: Target) -> Selection:
-    names = (name for pin in lock.pins.values() for name in pin.builds)
-    if not machine.has_framework and any(name.startswith("torch") for name in names):
+    if not machine.has_framework and lock.has_torch_builds:
         raise no_torch()
     return select(lock, [machine])
 

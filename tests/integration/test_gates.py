@@ -121,6 +121,7 @@ def test_without_torch_sync_fetches_what_kernels_picks(box, hub, python_without_
     publish(hub, variants=["sdk", "sdk-cuda"])
     box.cli("add", RELU)
     box.cli("sync", "--strict")
+    box.cli("doctor")
     code = loading().replace("MARK", "VARIANT")
     assert box.job(code, HF_HUB_OFFLINE=1).out == box.job(code, KERNEL_LOCK="off").out
 

@@ -97,7 +97,7 @@ def test_on_imports_nothing_heavy_until_kernels_is_imported(locked):
     code = "import sys; print(*sys.modules)"
     added = set(locked.job(code).out.split()) - set(locked.job(code, KERNEL_LOCK="").out.split())
     ours = {"kernel_lock", "kernel_lock.runtime"}
-    assert added - {"__future__"} == ours | {
+    assert added - {"__future__", "atexit"} == ours | {
         f"kernel_lock.runtime.{n}" for n in ("activation", "finder", "started_with")
     }
 

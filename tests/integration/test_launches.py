@@ -85,6 +85,28 @@ def test_enable_needs_a_lock_and_the_hook(moved, other_python):
     assert "there is no lock" in moved.refused("enable")
 
 
+def test_an_environment_that_is_not_the_job_s_own_is_not_enabled(moved, tmp_path):
+    site = environments.site_packages(moved.python)
+    child = environments.create(tmp_path / "child")
+    inherit = f"import site; site.addsitedir({str(site)!r})"
+    (environments.site_packages(child) / "base.pth").write_text(inherit)
+    assert "other environments share" in moved.refused("enable", "--python", child)
+
+    (marker := tmp_path / "env" / "pipx_metadata.json").touch()
+    assert "runs no job" in moved.refused("enable")
+    marker.unlink()
+    (moved.project / ".venv").mkdir()
+    assert f"seems to be {moved.project / '.venv'}" in moved.refused("enable")
+    moved.cli("sync")
+    moved.cli("doctor", KERNEL_LOCK=moved.lock)
+    moved.cli("doctor", "--require-lock", status=1, KERNEL_LOCK=moved.lock)
+
+
+def test_an_import_hook_that_hides_kernels_from_ours_is_named(moved):
+    ahead = "import sys, importlib.machinery as m; sys.meta_path.insert(0, m.PathFinder)"
+    assert "the lock did not apply" in moved.job(f"{ahead}; {loading()}").err
+
+
 def test_doctor_says_which_lock_applies_and_why(moved):
     def about_the_hook(status, **variables):
         findings = moved.json("doctor", "--require-lock", status=status, **variables)["findings"]
@@ -249,8 +271,8 @@ def pull(moved):
 
 @pytest.mark.parametrize("launch", ["run", "folder", "enable", "activate"])
 def test_a_worker_never_loads_another_commit_than_its_job_started_with(moved, pull, launch):
-    activate = "__import__('kernel_lock').activate(); " * (launch == "activate")
-    (moved.project / "job.py").write_text(SPAWNING.format(load=loading(), before=activate + pull))
+    activate = "import kernel_lock; kernel_lock.activate()" * (launch == "activate")
+    (moved.project / "job.py").write_text(activate + SPAWNING.format(load=loading(), before=pull))
     if launch == "enable":
         moved.cli("enable")
     prefix = [moved.python, "-m", "kernel_lock", "run"] * (launch == "run")
@@ -306,6 +328,15 @@ for code in ({loading(GELU)!r}, {loading("kernels-community/other@v1")!r}):
     except Exception:
         pass
 """
+
+
+def test_a_report_names_the_lock_that_a_pin_came_from(moved, pull):
+    digest = moved.start("sha256sum", moved.lock).finish().out.split()[0]
+    asked = "import kernels; kernels.has_kernel('kernels-community/relu', version=1)"
+    refused = f"try:\n    {loading(GELU)}\nexcept Exception:\n    pass"
+    moved.job("\n".join([asked, pull, refused, loading()]), KERNEL_LOCK_REPORT="report")
+    refusal, load = map(json.loads, (moved.project / "report").read_text().splitlines())
+    assert load["lock"] == digest != refusal["lock"]
 
 
 def test_many_ranks_share_one_report(moved, hub):

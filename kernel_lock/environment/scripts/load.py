@@ -42,5 +42,5 @@ def _failure(kernels: Any, repo: str, revision: str, trust_remote_code: bool) ->
     try:
         kernels.get_kernel(repo, **options)
     except Exception as error:
-        return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        return " ".join(f"{type(error).__name__}: {error}".split())[:400]
     return None

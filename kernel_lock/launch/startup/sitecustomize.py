@@ -1,6 +1,6 @@
 """`run` puts this on PYTHONPATH, so that a Python without the hook loads no kernel unlocked.
 
-It runs in any Python below the command, however old, and with nothing of ours installed.
+It runs in any Python from 3.7 on below the command, with nothing of ours installed.
 """
 
 import os
@@ -10,7 +10,7 @@ from importlib.machinery import PathFinder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable  # noqa: UP035
+    from typing import Any, Callable
 
 # Every load passes through the second. The first refuses before anything is downloaded.
 _GUARDED = ("get_kernel", "_import_from_path")
@@ -91,7 +91,7 @@ def _report(subject: str, cause: str) -> None:
     import time
     from contextlib import suppress
 
-    rank = os.environ.get("RANK", "")
+    rank = _setting("RANK") or _setting("SLURM_PROCID") or _setting("OMPI_COMM_WORLD_RANK")
     event = {
         **dict.fromkeys(["commit", "variant", "lock"]),
         "event": "refusal",
@@ -102,12 +102,13 @@ def _report(subject: str, cause: str) -> None:
         "pid": os.getpid(),
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
     }
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
-    with (
-        suppress(OSError),
-        open(os.open(os.environ.get("KERNEL_LOCK_REPORT", ""), flags, 0o666), "w") as file,
-    ):
-        file.write(json.dumps(event) + "\n")
+    if os.environ.get("KERNEL_LOCK_REPORT"):
+        path = os.environ["KERNEL_LOCK_REPORT"]
+        with suppress(OSError):  # The refusal itself has been heard.
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o666)
+            os.write(file, f"{json.dumps(event)}\n".encode())
+            os.close(file)
 
 
 def _setting(name: str) -> str:
