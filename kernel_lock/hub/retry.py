@@ -59,6 +59,8 @@ class RetryBudget:
         logger.warning("%s: %s; waiting %.0f s, as the server asks", subject, failure, delay)
 
     def _announce(self, message: str) -> None:
+        if not threading.main_thread().is_alive():
+            return  # Python is exiting, and has closed the session under an abandoned download.
         # Dozens of threads fail together. One line a second says enough.
         with self._mutex:
             if time.monotonic() - self._announced_at < 1:
