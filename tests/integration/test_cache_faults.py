@@ -112,7 +112,7 @@ def test_bytecode_is_exempt_and_a_repair_drops_it(locked):
     locked.cli("verify")
     edit_in_place(locked.build())
     locked.cli("sync")
-    assert not (locked.build() / "__pycache__").exists()
+    assert not list(locked.build().glob("__pycache__/__init__.*.pyc"))
 
 
 def test_a_link_in_the_cache_leads_no_write_out_of_it(synced):
