@@ -1,8 +1,10 @@
 """The `[tool.kernel-lock]` table of `pyproject.toml`."""
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError
@@ -11,8 +13,10 @@ from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.project.entries import Kernel, Model, Package, read_kernels
+from kernel_lock.project.policy import POLICY_KEYS, Policy
 from kernel_lock.targets.target import Target
 from kernel_lock.text import closest, closest_repo
+from kernel_lock.util.fs import read_text
 
 TABLE = "kernel-lock"
 _KEYS = (
@@ -26,6 +30,8 @@ _KEYS = (
     "require-signatures",
     "signers",
     "sigstore-trust-root",
+    *POLICY_KEYS,
+    "extends",
 )
 _SIGNER_KEYS = ("identity", "issuer", "repository")
 GITHUB_ISSUER = "https://token.actions.githubusercontent.com"
@@ -52,11 +58,14 @@ class Declarations:
     require_signatures: bool | frozenset[str] = False
     signers: Mapping[str, tuple[Signer, ...]] = field(default_factory=dict)
     trust_root: str | None = None
+    policy: Policy = field(default_factory=Policy)
+    inherited: frozenset[Spec] = frozenset()
+    """Overridden or declined by way of `extends`. That declares nothing, and can't be removed."""
 
     @property
     def roots(self) -> list[Spec]:
         """What the lock must pin for its own sake. An override declares its request too."""
-        return sorted({*self.kernels, *self.overrides} - self.declined)
+        return sorted({*self.kernels, *(self.overrides.keys() - self.inherited)} - self.declined)
 
     @property
     def askers(self) -> list[Model | Package]:
@@ -67,11 +76,12 @@ class Declarations:
         return sorted({*self.roots, *self.declined})
 
     def without(self, specs: Collection[Spec]) -> "Declarations":
+        own = set(specs) - self.inherited
         return replace(
             self,
             kernels={spec: entry for spec, entry in self.kernels.items() if spec not in specs},
-            overrides={spec: other for spec, other in self.overrides.items() if spec not in specs},
-            declined=self.declined.difference(specs),
+            overrides={spec: other for spec, other in self.overrides.items() if spec not in own},
+            declined=self.declined - own,
         )
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> "Declarations":
@@ -121,7 +131,7 @@ class Declarations:
     def doubtful_overrides(self, locked: Iterable[Spec]) -> Iterator[str]:
         """A misspelt override would silently leave its kernel as it was."""
         repos = {spec.repo_key for spec in {*self.kernels, *set(locked).difference(self.overrides)}}
-        for spec in sorted({*self.overrides, *self.declined}):
+        for spec in sorted({*self.overrides, *self.declined} - self.inherited):
             if spec.repo_key not in repos and (likely := closest_repo(spec.repo_key, repos)):
                 yield f"the override for {spec} matches no declared kernel; did you mean {likely}?"
 
@@ -134,42 +144,82 @@ class Declarations:
 @dataclass(frozen=True, kw_only=True)
 class Pyproject:
     text: str
-    declarations: Declarations | None
-    """`None` when the file has no table of ours."""
+    path: Path
+    own: Declarations | None
+    """What this file says itself. `None` when it has no table of ours."""
     upstream_dependencies: Mapping[str, object] | None
     """The `[tool.kernels.dependencies]` table, which belongs to upstream's own lock."""
 
+    @cached_property
+    def declarations(self) -> Declarations | None:
+        """With what `extends` brings. Read on use: a job's image may lack that file."""
+        return self.own and _extended(_tool(self.text, self.path).table(TABLE), [self.path])
+
 
 def parse_pyproject(text: str, path: Path) -> Pyproject:
-    document = Document(path, text, f"correct {path.name}")
-    tool = document.parse_toml().table("tool")
-    if TABLE not in tool.values:
-        for key in tool.values:
-            if closest(key, [TABLE], cutoff=0.85):
-                tool.fail(key, "is not a table that we read", f"write `[tool.{TABLE}]`", near=key)
+    tool = _tool(text, path)
     return Pyproject(
         text=text,
-        declarations=_declarations(tool.table(TABLE)) if TABLE in tool.values else None,
+        path=path,
+        own=_declarations(tool.table(TABLE), Declarations()) if TABLE in tool.values else None,
         upstream_dependencies=tool.table("kernels").get("dependencies", dict),
     )
 
 
-def _declarations(table: Table) -> Declarations:
+def _tool(text: str, path: Path) -> Table:
+    tool = Document(path, text, f"correct {path.name}").parse_toml().table("tool")
+    if TABLE not in tool.values:
+        for key in tool.values:
+            if closest(key, [TABLE], cutoff=0.85):
+                tool.fail(key, "is not a table that we read", f"write `[tool.{TABLE}]`", near=key)
+    return tool
+
+
+def _extended(table: Table, files: list[Path]) -> Declarations:
+    """`table` is that of the last of `files`, each of which extends the next."""
+    name = table.get("extends", str)
+    if name is None:
+        return _declarations(table, Declarations())
+    path = Path(os.path.realpath(files[-1].parent / name.strip()))
+    if os.path.isdir(path):
+        path /= files[0].name
+    if not os.path.isfile(path):
+        table.fail("extends", f"names {path}, which is no file", "give a path from this file")
+    if path in files:
+        table.fail("extends", f"leads in a circle, back to {path}", "remove it from one file")
+    tool = _tool(read_text(path), path)
+    if TABLE not in tool.values:
+        table.fail("extends", f"names {path}, which has no `[tool.{TABLE}]` table")
+    base = _extended(tool.table(TABLE), [*files, path])
+    trust_root = base.trust_root and str(path.parent / base.trust_root)
+    return _declarations(table, replace(base, trust_root=trust_root))
+
+
+def _declarations(table: Table, base: Declarations) -> Declarations:
+    """`base` gives the rules that the table doesn't set, and nothing to lock."""
     table.refuse_unknown_keys(_KEYS)
-    overrides = _overrides(table.table("overrides"))
+    shared = {**base.overrides, **dict.fromkeys(base.declined)}
+    own = _overrides(table.table("overrides"))
+    overrides = {**shared, **own}
+    targets = tuple(dict.fromkeys(_target(table, text) for text in table.strings("targets")))
     signers = table.table("signers")
     return Declarations(
         kernels=read_kernels(table, "kernels"),
         models=tuple(dict.fromkeys(map(Model.read, table.entries("models", "name")))),
         packages=tuple(dict.fromkeys(map(Package.named, table.strings("packages")))),
         exclude=frozenset(table.specs("exclude")),
-        targets=tuple(dict.fromkeys(_target(table, text) for text in table.strings("targets"))),
+        targets=targets if "targets" in table.values else base.targets,
         lockfile=(table.get("lockfile", str) or "").strip() or None,
         overrides={spec: other for spec, other in overrides.items() if other},
         declined=frozenset(spec for spec, other in overrides.items() if other is None),
-        require_signatures=_required_signatures(table),
-        signers={name.strip().lower(): _signers(signers, name) for name in signers.values},
-        trust_root=table.get("sigstore-trust-root", str),
+        require_signatures=_required_signatures(table, base.require_signatures),
+        signers={
+            **base.signers,
+            **{name.strip().lower(): _signers(signers, name) for name in signers.values},
+        },
+        trust_root=table.get("sigstore-trust-root", str) or base.trust_root,
+        policy=Policy.read(table, base.policy),
+        inherited=frozenset(shared.keys() - own.keys()),
     )
 
 
@@ -191,9 +241,9 @@ def _overrides(table: Table) -> dict[Spec, Spec | None]:
     return overrides
 
 
-def _required_signatures(table: Table) -> bool | frozenset[str]:
-    value = table.values.get("require-signatures", False)
-    if isinstance(value, bool):
+def _required_signatures(table: Table, default: bool | frozenset[str]) -> bool | frozenset[str]:
+    value = table.values.get("require-signatures", default)
+    if isinstance(value, bool | frozenset):
         return value
     if not isinstance(value, list) or any("/" in str(name) for name in value):
         table.fail("require-signatures", "must be true, false or a list of publishers")

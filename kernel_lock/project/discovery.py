@@ -55,7 +55,7 @@ class Project:
 
     def usual_lock_path(self) -> Path | None:
         """The lock that the declarations name. `--lock` can name another."""
-        return _lock_path(self.folder, self.pyproject) if self.pyproject.declarations else None
+        return _lock_path(self.folder, self.pyproject) if self.pyproject.own else None
 
     @property
     def upstream_owns_lock_name(self) -> bool:
@@ -79,7 +79,7 @@ def find_project(location: Location = None, *, create: bool = False) -> Project:
     for folder in folders:
         pyproject = _read_pyproject(folder)
         candidates.append(Project(folder, _lock_path(folder, pyproject), pyproject))
-        if pyproject.declarations is not None or _existing_lock(folder):
+        if pyproject.own is not None or _existing_lock(folder):
             return candidates[-1]
     if create:
         return next((each for each in candidates if each.pyproject_path.is_file()), candidates[0])
@@ -139,8 +139,8 @@ def _project_of_lock(path: Path) -> Project:
 
 
 def _lock_path(folder: Path, pyproject: Pyproject) -> Path:
-    if pyproject.declarations and pyproject.declarations.lockfile:
-        return Path(os.path.normpath(folder / pyproject.declarations.lockfile))
+    if pyproject.own and pyproject.own.lockfile:
+        return Path(os.path.normpath(folder / pyproject.own.lockfile))
     name = LOCK_NAME_BESIDE_UPSTREAM if _upstream_owns_lock_name(folder, pyproject) else LOCK_NAME
     return _existing_lock(folder) or folder / name
 
