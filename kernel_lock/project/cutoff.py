@@ -22,7 +22,7 @@ class Cutoff:
     @classmethod
     def parse(cls, value: object) -> "Cutoff":
         """Times are in UTC unless they say otherwise, so that every machine agrees."""
-        text = str(value).strip()
+        text = " ".join(str(value).split())
         limit = _moment(text) or _age(text.lower())
         if limit is None:
             raise KernelLockError(

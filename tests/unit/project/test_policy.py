@@ -53,7 +53,7 @@ def test_the_british_spelling_is_pointed_out():
 @pytest.mark.parametrize(
     ("text", "hours"),
     [
-        *[(week, 168) for week in ("7 days", "1 Week", "7d", "P7D", "P1W", "168 hours")],
+        *[(week, 168) for week in ("7\xa0days", "1 Week", "7d", "P7D", "P1W", "168 hours")],
         ("1 day, 12 hours", 36),
         ("PT90M", 1.5),
         ("0 days", 0),
