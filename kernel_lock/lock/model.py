@@ -32,6 +32,19 @@ class Build:
     layout: str = "files"
     signer: str | None = None
     """Who signed the metadata. Set only once the signature was verified."""
+    license: str | None = None
+    """Empty if the metadata states none."""
+    source: str | None = None
+    """The address of the git repository that it was built from."""
+    source_commit: str | None = None
+    source_dirty: bool = False
+    """Whether it was built with changes that the commit lacks."""
+
+    @property
+    def lacks_origin(self) -> bool:
+        """Whether it was locked by a release that recorded no licence and source."""
+        return self.metadata is not None and self.license is None
+
     signer_rule: str | None = None
     """A hash of the settings by which it was, so that a change of them shows."""
 
@@ -48,7 +61,7 @@ class LeftOut:
     """Why a build of the commit is not locked, and so can never load."""
 
     reason: str
-    """One of the four below, or a newer release's."""
+    """One of those below, or a newer release's."""
     detail: str = field(default="", compare=False)
     """For the command that found it. Its wording varies, so the lock doesn't hold it."""
 
@@ -57,6 +70,8 @@ UNSIGNED = "unsigned"
 BAD_SIGNATURE = "bad-signature"
 DIGEST_MISMATCH = "digest-mismatch"
 BAD_METADATA = "bad-metadata"
+LICENSE = "license:"
+"""Followed by the licence, so that a changed policy can tell whether the build may return."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +105,10 @@ class Pin:
     @property
     def short_commit(self) -> str:
         return self.commit[:7]
+
+    @property
+    def lacks_origins(self) -> bool:
+        return any(build.lacks_origin for build in self.builds.values())
 
     @property
     def depends(self) -> list[Spec]:

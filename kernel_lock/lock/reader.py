@@ -259,6 +259,9 @@ def _build(name: str, facts: Table, files: dict[str, Blob]) -> Build:
     metadata = facts.get("metadata", str)
     if (METADATA in files) != bool(metadata and _SHA256.fullmatch(metadata)):
         facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)
+    source_commit = facts.get("source-commit", str)
+    if source_commit is not None and not is_commit(source_commit):
+        facts.fail("source-commit", "must be a whole commit id")
     return Build(
         name=name,
         files=files,
@@ -270,5 +273,9 @@ def _build(name: str, facts: Table, files: dict[str, Blob]) -> Build:
         archs=facts.strings("archs"),
         layout=facts.get("layout", str) or "files",
         signer=facts.get("signer", str),
+        license=facts.get("license", str),
+        source=facts.get("source", str),
+        source_commit=source_commit,
+        source_dirty=bool(facts.get("source-dirty", bool)),
         signer_rule=facts.get("signer-rule", str),
     )

@@ -87,6 +87,10 @@ def _facts(build: Build) -> dict[str, object]:
         "archs": [*build.archs],
         "layout": None if build.layout == "files" else build.layout,
         "signer": build.signer,
+        "license": build.license,
+        "source": build.source,
+        "source-commit": build.source_commit,
+        "source-dirty": build.source_dirty or None,
         "signer-rule": build.signer_rule,
     }
 

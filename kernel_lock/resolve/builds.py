@@ -17,6 +17,7 @@ from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.kernels_json import dependency_spec
 from kernel_lock.lock.model import BAD_METADATA, DIGEST_MISMATCH, METADATA, Build, LeftOut
+from kernel_lock.lock.origin import with_origin
 from kernel_lock.lock.table import Document
 from kernel_lock.text import some
 
@@ -127,7 +128,7 @@ def _build(name: str, files: dict[str, Blob], content: bytes) -> Build | LeftOut
     words = [build.id, build.kernels_minver, build.layout, *build.python_depends, *build.archs]
     if not all(word.isprintable() for word in words if word):
         document.fail("a value has control characters")
-    return build
+    return with_origin(build, metadata.values)
 
 
 def _name(commit: Commit) -> str:

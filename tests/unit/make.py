@@ -29,7 +29,7 @@ def specs(text):
 def build(name="sdk", files="__init__.py metadata.json", depends="", **facts):
     """A build whose files are all empty."""
     if "metadata.json" in files.split():
-        facts = {"metadata": "0" * 64, "id": "_id", **facts}
+        facts = {"metadata": "0" * 64, "id": "_id", "license": "MIT", **facts}
     files = dict.fromkeys(files.split(), EMPTY)
     return Build(name=name, files=files, depends=specs(depends), **facts)
 

@@ -1,0 +1,63 @@
+import json
+
+import pytest
+from kernels._rust import Metadata
+
+from kernel_lock.lock.origin import web_address, with_origin
+from tests.unit.make import A, B, build
+
+
+@pytest.mark.parametrize("key", ["commit", "sha"])
+def test_we_read_what_kernels_reads(key):
+    builder = {"version": "0.17.0", key: B, "dirty": False}
+    metadata = {
+        "name": "relu",
+        "id": "_relu_1",
+        "version": 1,
+        "python-depends": [],
+        "backend": {"type": "cpu"},
+        "license": "MIT OR Apache-2.0",
+        "upstream": "https://example.invalid/original.git",
+        "source": "https://example.invalid/relu.git",
+        "provenance": {"kernel": {key: A, "dirty": True}, "kernel-builder": builder},
+    }
+    theirs, ours = (
+        Metadata.from_bytes(json.dumps(metadata).encode()),
+        with_origin(build(), metadata),
+    )
+    assert (ours.license, ours.source) == (theirs.license, theirs.source)
+    git = theirs.provenance.kernel
+    assert (ours.source_commit, ours.source_dirty) == (str(git.commit), git.dirty)
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {},
+        {"license": ["MIT"], "source": 1, "provenance": []},
+        {"license": " ", "provenance": {"kernel": {"commit": "main"}}},
+    ],
+)
+def test_an_odd_value_is_recorded_as_none(metadata):
+    read = with_origin(build(license=None), metadata)
+    assert (read.license, read.source, read.source_commit) == ("", None, None)
+    assert not read.lacks_origin
+
+
+def test_no_token_or_control_character_reaches_the_lock():
+    read = with_origin(build(), {"license": "MIT\x1b[2J", "source": "https://me:pw@host.invalid/a"})
+    assert (read.license, read.source) == ("MIT\\x1b[2J", "https://***@host.invalid/a")
+
+
+@pytest.mark.parametrize(
+    ("source", "page"),
+    [
+        ("https://host.invalid/a/b/", "https://host.invalid/a/b"),
+        ("git@host.invalid:a/b.git", "https://host.invalid/a/b"),
+        ("ssh://git@host.invalid/a/b.git", "https://host.invalid/a/b"),
+        ("https://host.invalid/a) @everyone", None),
+        ("javascript:alert(1)", None),
+    ],
+)
+def test_only_a_plain_address_becomes_a_link(source, page):
+    assert web_address(source) == page
