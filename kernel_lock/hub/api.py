@@ -3,7 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
 from typing import Any, NoReturn
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -14,6 +17,9 @@ from kernel_lock.hub.errors import FileNotThereError, NotFoundError, RefusedErro
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.spec import is_commit, is_repo
+from kernel_lock.project.cutoff import parse_time
+
+HISTORY_COMMITS = 1_000  # how far back a history is read
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,13 @@ class Refs:
 class Commit:
     repo: Repo
     id: str
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    id: str
+    title: str
+    date: datetime
 
 
 class Api:
@@ -71,19 +84,31 @@ class Api:
         except (RefusedError, UnavailableError, LookupError, TypeError):
             return ""
 
+    def history(self, repo: Repo, commit: str) -> Iterator[LogEntry]:
+        """The commit, then those before it. `RefusedError` where the Hub or a mirror won't say."""
+        subject = f"the history of {repo}"
+        entries = self._entries(f"{repo.api_url}/commits/{commit}", subject)
+        yield _log_entry(next(entries, None), subject)  # Even an empty list is no answer.
+        for entry in islice(entries, HISTORY_COMMITS - 1):
+            yield _log_entry(entry, subject)
+
     def files(self, repo: Repo, commit: str, folder: str = "") -> Iterator[tuple[str, Blob]]:
         """Every file below `folder`, with its path in the repository. Paths are not checked."""
         subject = f"the file list of {repo} at {commit[:7]}"
         url = f"{repo.api_url}/tree/{commit}/{folder}".rstrip("/") + "?recursive=true&expand=false"
+        for entry in self._entries(url, subject):
+            if not isinstance(entry, dict) or not isinstance(entry.get("path"), str):
+                _unreadable(subject)
+            if entry.get("type") == "file":
+                yield entry["path"], _blob(entry, repo, commit)
+
+    def _entries(self, url: str, subject: str) -> Iterator[Any]:
+        """Those of a list that comes in pages."""
         seen: set[str] = set()
         while len(seen) < limits.LISTING_PAGES and url not in seen:
             seen.add(url)
             entries, response = self._get(url, subject, list)
-            for entry in entries:
-                if not isinstance(entry, dict) or not isinstance(entry.get("path"), str):
-                    _unreadable(subject)
-                if entry.get("type") == "file":
-                    yield entry["path"], _blob(entry, repo, commit)
+            yield from entries
             if "next" not in response.links:
                 return
             url = urljoin(str(response.url), response.links["next"]["url"])
@@ -130,6 +155,15 @@ class Api:
 
 def _renamed(repo: Repo, name: str) -> Repo:
     return Repo(repo.type, name) if is_repo(name) else repo
+
+
+def _log_entry(entry: Any, subject: str) -> LogEntry:
+    with suppress(LookupError, TypeError, ValueError):
+        if is_commit(entry["id"]):
+            return LogEntry(entry["id"], str(entry["title"]), parse_time(str(entry["date"])))
+    raise RefusedError(
+        f"cannot read {subject}: the reply is not what the Hub sends", "check HF_ENDPOINT"
+    )
 
 
 def _blob(entry: dict[str, Any], repo: Repo, commit: str) -> Blob:
