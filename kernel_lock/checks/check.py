@@ -15,6 +15,7 @@ from kernel_lock.lock.spec import Spec
 from kernel_lock.needs.libraries import Libraries
 from kernel_lock.project.discovery import LOCK_NAME, Project
 from kernel_lock.project.staleness import differences
+from kernel_lock.resolve.rules import policy_findings
 from kernel_lock.resolve.signatures import builds_without_a_rule, unverified_builds
 from kernel_lock.targets.releases import NEWEST, release_of
 from kernel_lock.targets.selection import select
@@ -55,6 +56,7 @@ def check_declarations(project: Project, lock: Lock) -> list[Finding]:
             found.append(("unverified-signature", f"{spec} needs a verified signature for {names}"))
     remedy = "run `kernel-lock lock`"
     findings = [Finding(code=code, message=message, remedy=remedy) for code, message in found]
+    findings += policy_findings(declarations.policy, lock)
     if older := [spec for spec, pin in lock.pins.items() if builds_without_a_rule(pin)]:
         message = f"the lock doesn't say by which settings the signer of {some(older)} was verified"
         findings.append(

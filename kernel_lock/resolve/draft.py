@@ -19,6 +19,7 @@ from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.entries import Model, Package
 from kernel_lock.resolve.locate import Locator, NoSuchRefError
+from kernel_lock.resolve.pinner import Pinner
 from kernel_lock.resolve.resolver import Resolver
 from kernel_lock.text import some
 from kernel_lock.util.parallel import parallel_map
@@ -30,6 +31,8 @@ class Outcome:
     new: Lock
     skipped: dict[str, str] = field(default_factory=dict)
     """What was left out, and why."""
+    kept: dict[Spec, str] = field(default_factory=dict)
+    """The pins that the policy kept from moving, and why."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -58,6 +61,10 @@ class Draft:
         self.commits: dict[Spec, str] = {}
         """The pins that take a given commit."""
         self.allows_lost_targets = False
+        self.fills_in = False
+        """Whether pins that stay gain what an older lock didn't record."""
+        self.exclude_newer = declarations.policy.exclude_newer
+        """A flag can change it for one command, so it is not written with the declarations."""
         self.outcome = Outcome(old, old)
         self._askers = {asker.key: asker for asker in old.askers}
         self._retried: set[Spec] = set()
@@ -84,6 +91,9 @@ class Draft:
         roots = {*declarations.roots, *declarations.wanted(askers)} - declarations.declined
         absent, skipped = self._out_of_reach(roots - self.old.pins.keys(), askers)
         lock = self._resolver.resolve(roots - absent - skipped)
+        self.outcome.kept = {s: why for s, why in self._pinner.kept.items() if s in lock.pins}
+        warnings = self.outcome.warnings
+        warnings += [text for text in self._pinner.warnings(lock) if text not in warnings]
         return replace(
             lock,
             askers=(*askers, *declarations.callers(askers)),
@@ -94,14 +104,20 @@ class Draft:
 
     @cached_property
     def _resolver(self) -> Resolver:
-        return Resolver(
+        return Resolver(self._pinner, self.declarations.declined)
+
+    @cached_property
+    def _pinner(self) -> Pinner:
+        policy = replace(self.declarations.policy, exclude_newer=self.exclude_newer)
+        return Pinner(
             self.api,
             self.locator,
-            self.declarations,
+            replace(self.declarations, policy=policy),
             self.project.folder,
             self.old,
             self.moving,
             self.commits,
+            self.fills_in,
         )
 
     def _out_of_reach(self, new: set[Spec], askers: list[Asker]) -> tuple[set[Spec], set[Spec]]:

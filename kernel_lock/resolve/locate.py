@@ -65,6 +65,11 @@ class Locator:
         text = f"{status.require('destination', str)}@{status.get('revision', str) or 'main'}"
         return self.locate(status.spec("destination", text))
 
+    def is_branch(self, spec: Spec, commit: Commit) -> bool:
+        """Whether the commit is a branch's head, which the spec doesn't ask for by a tag."""
+        refs = self._refs(commit.repo)
+        return commit.id in refs.branches.values() and not (spec.is_range or spec.ref in refs.tags)
+
     def newest_version(self, name: str) -> Spec:
         seen = []
         for refs in self._each_refs(name):

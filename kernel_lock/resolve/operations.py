@@ -13,6 +13,8 @@ from kernel_lock.project.entries import Kernel, Model, Package
 from kernel_lock.resolve.draft import Draft
 from kernel_lock.resolve.locate import NoSuchRefError
 from kernel_lock.resolve.names import askers_named, specs_named, specs_to_remove
+from kernel_lock.resolve.precise import doubts, refuse_if_too_new
+from kernel_lock.resolve.rules import refusal
 from kernel_lock.targets.selection import MissingBuild, NotLocked, select
 from kernel_lock.targets.target import Target
 from kernel_lock.text import some
@@ -72,7 +74,8 @@ def remove(draft: Draft, names: Sequence[str], entries: Sequence[Model | Package
     askers = [asker for asker in draft.old.askers if asker.key in staying]
     still_asked = {spec for asker in askers for spec in asker.needs}
     # Removing an override gives a kernel back to whoever asks for it.
-    excluded = (removed & still_asked) - {*declarations.overrides, *declarations.declined}
+    overridden = {*(declarations.overrides.keys() - declarations.inherited), *declarations.declined}
+    excluded = (removed & still_asked) - overridden
     for spec in sorted(excluded):
         draft.outcome.warnings.append(
             f"{some(each.name for each in askers if spec in each.needs)} can still ask for {spec}, "
@@ -86,8 +89,13 @@ def remove(draft: Draft, names: Sequence[str], entries: Sequence[Model | Package
 
 
 def lock(draft: Draft) -> Lock:
+    draft.fills_in = True
     draft.ask(draft.declarations.askers)
-    return draft.resolve()
+    new = draft.resolve()
+    for pin in new.pins.values():
+        if error := refusal(draft.declarations.policy, pin):
+            raise error
+    return new
 
 
 def update(
@@ -99,8 +107,14 @@ def update(
     draft.allows_lost_targets = allow_lost_targets
     if precise is not None:
         draft.commits |= _precise(draft, precise, is_named=bool(names))
+    draft.fills_in = True
     draft.ask(draft.declarations.askers, reread=not names)
     new = draft.resolve()
+    for spec in draft.commits.keys() & new.pins.keys():
+        pin, old = new.pins[spec], draft.old.pins.get(spec)
+        if draft.exclude_newer and not (old and old.commit == pin.commit):
+            refuse_if_too_new(draft.api, pin, draft.exclude_newer)
+        draft.outcome.warnings += doubts(draft.api, draft.locator, pin)
     if not allow_lost_targets and (
         lost := lost_targets(draft.old, new, draft.declarations.targets)
     ):

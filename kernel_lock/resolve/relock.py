@@ -14,12 +14,14 @@ from kernel_lock.lock.reader import MergeConflictError, read_lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
 from kernel_lock.needs.libraries import Libraries
+from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import LOCK_NAME, LOCK_NAME_BESIDE_UPSTREAM, Project
 from kernel_lock.project.edit import edit_declarations
 from kernel_lock.project.entries import Kernel
 from kernel_lock.project.transaction import Transaction, transact
 from kernel_lock.resolve.draft import Draft, Outcome
+from kernel_lock.resolve.rules import refusal
 from kernel_lock.targets.selection import MissingBuild, select
 from kernel_lock.text import some
 from kernel_lock.util.fs import read_text
@@ -36,6 +38,7 @@ def relock(
     create: bool = False,
     rebuild: bool = True,
     dry_run: bool = False,
+    exclude_newer: Cutoff | None = None,
 ) -> Outcome:
     """`create` starts a project where there is none. `rebuild` takes a lock that a merge broke."""
     libraries = Libraries(project.folder, python)
@@ -48,6 +51,7 @@ def relock(
         previous, conflict = _previous_lock(project, rebuild=rebuild and declared is not None)
         old = previous or without_pins(conflict)
         draft = Draft(project, declared or _declarations_of(old, project), old, api, libraries)
+        draft.exclude_newer = exclude_newer or draft.exclude_newer
         _keep_agreed_commits(draft, commits_by_spec(conflict))
         new = draft.outcome.new = operation(draft)
         if not draft.allows_lost_targets:
@@ -74,10 +78,11 @@ def _previous_lock(project: Project, rebuild: bool) -> tuple[Lock | None, str]:
 
 
 def _keep_agreed_commits(draft: Draft, sides: dict[Spec, set[str]]) -> None:
-    for spec, commits in sorted(sides.items()):
+    for spec, both in sorted(sides.items()):
+        commits = {each for each in both if not draft.declarations.policy.denies(each, spec.repo)}
         if len(commits) == 1:
             (draft.commits[spec],) = commits
-        else:
+        elif commits:
             short = sorted(commit[:7] for commit in commits)
             draft.outcome.warnings.append(
                 f"the merged branches pin {spec} to {' and '.join(short)}, "
@@ -100,6 +105,7 @@ def _warnings(declarations: Declarations, old: Lock, new: Lock) -> list[str]:
     missing = select(new, declarations.targets).missing
     return [
         *(str(each) for each in missing if old.pins.get(each.spec) != new.pins.get(each.spec)),
+        *(error.cause for pin in new.pins.values() if (error := refusal(declarations.policy, pin))),
         *declarations.doubtful_overrides(new.pins),
     ]
 

@@ -8,6 +8,7 @@ from kernel_lock.hub.errors import NotFoundError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.resolve.builds import Listing
 from kernel_lock.resolve.locate import Locator
+from kernel_lock.resolve.pinner import Pinner
 from kernel_lock.resolve.resolver import Resolver
 from tests.unit import make
 
@@ -58,11 +59,11 @@ def locator(api):
 @pytest.fixture
 def resolve(api, locator, monkeypatch):
     """Lock these kernels, with this project's settings and its earlier lock."""
-    monkeypatch.setattr("kernel_lock.resolve.resolver.list_builds", lambda _, at: api.builds[at])
+    monkeypatch.setattr("kernel_lock.resolve.pinner.list_builds", lambda _, at: api.builds[at])
 
     def resolve(kernels, settings="", *, previous=(), moving=""):
         declared, old = make.declarations(kernels, settings), make.lock(*previous)
-        resolver = Resolver(api, locator, declared, Path(), old, make.specs(moving), {})
-        return resolver.resolve(declared.roots)
+        pinner = Pinner(api, locator, declared, Path(), old, make.specs(moving), {})
+        return Resolver(pinner, declared.declined).resolve(declared.roots)
 
     return resolve

@@ -1,0 +1,55 @@
+"""Doubts about a commit that was named with `--precise`. The Hub serves those of any branch."""
+
+from collections.abc import Iterator
+
+from kernel_lock.hub.api import HISTORY_COMMITS, Api, Commit
+from kernel_lock.hub.errors import RefusedError
+from kernel_lock.hub.repo import Repo
+from kernel_lock.lock.model import Pin
+from kernel_lock.project.cutoff import Cutoff
+from kernel_lock.resolve.locate import Locator
+from kernel_lock.resolve.origins import stated_versions
+from kernel_lock.resolve.rules import ForbiddenError
+from kernel_lock.text import some
+
+_FOR_ONCE = "to take it all the same, pass `--exclude-newer '0 days'`"
+
+
+def refuse_if_too_new(api: Api, pin: Pin, cutoff: Cutoff) -> None:
+    try:
+        entry = next(api.history(Repo.of(pin), pin.commit))
+    except RefusedError:
+        cause = f"the Hub gives no history of {pin.spec}, which {cutoff} needs"
+        raise ForbiddenError(cause, _FOR_ONCE) from None
+    if not cutoff.admits(entry.date):
+        raise ForbiddenError(
+            f"{pin.spec} at {pin.short_commit} of {entry.date:%Y-%m-%d} is too new for {cutoff}",
+            _FOR_ONCE,
+        )
+
+
+def doubts(api: Api, locator: Locator, pin: Pin) -> Iterator[str]:
+    wanted, commit = pin.override or pin.spec, Commit(Repo.of(pin), pin.commit)
+    try:
+        head = locator.locate(wanted)
+        if head.repo != commit.repo:
+            head = locator.redirect(head) or head
+        if head != commit and (doubt := _outside_history(api, head, commit)):
+            yield f"{pin.short_commit} is {doubt} of {wanted}"
+    except RefusedError as error:
+        yield f"cannot tell whether {pin.short_commit} is in the history of {wanted}: {error.cause}"
+    others = stated_versions(api, commit, pin.builds.values()) - {wanted.major}
+    if wanted.major is not None and others:
+        versions = some(sorted(others))
+        yield f"{wanted} is pinned to {pin.short_commit}, whose builds state version {versions}"
+
+
+def _outside_history(api: Api, head: Commit, commit: Commit) -> str | None:
+    seen = 0
+    for entry in api.history(head.repo, head.id):
+        seen += 1
+        if Commit(head.repo, entry.id) == commit:
+            return None
+    return (
+        f"not among the last {seen:,} commits" if seen == HISTORY_COMMITS else "not in the history"
+    )
