@@ -31,7 +31,8 @@ class Change:
         if old and new and _place(old) != _place(new):
             return f"{_place(old)} -> {_place(new)}"
         if old and new:
-            return f"{_place(new)} ({', '.join(_other_differences(old, new))})"
+            differences = ", ".join(_other_differences(old, new)) or "its entry differs"
+            return f"{_place(new)} ({differences})"
         if new:
             reason = f", required by {some(new.required_by)}" if new.required_by else ""
             return f"{_place(new)} ({count(len(new.builds), 'build')}{reason})"
@@ -94,7 +95,12 @@ def _other_differences(old: Pin, new: Pin) -> Iterator[str]:
         yield f"required by {some(new.required_by)}" if new.required_by else "now declared"
     if old.repo_type != new.repo_type:
         yield f"now from a {new.repo_type}-type repository"
-    if old.builds != new.builds:
+    if old.lacks_origins != new.lacks_origins:
+        yield f"licence and source {'not ' if new.lacks_origins else ''}recorded"
+    if old.left_out != new.left_out:
+        yield f"{count(len(new.left_out), 'build')} left out"
+    shared = old.builds.keys() & new.builds.keys()
+    if any(old.builds[name].signer != new.builds[name].signer for name in shared):
         is_verified = any(build.signer for build in new.builds.values())
         yield "signatures verified" if is_verified else "signatures no longer required"
 

@@ -1,11 +1,13 @@
 """What `list` tells of each kernel."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
 from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.state import kernel_state
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE
 from kernel_lock.lock.model import Lock, Pin, stored_size
@@ -65,9 +67,9 @@ def _signature(pin: Pin, project: Project | None) -> str:
         return "none"
     if len(signed) < len(builds):
         return "partly"
-    declarations = project.pyproject.declarations if project else None
-    if project and declarations and unverified_builds(declarations, pin, project.folder):
-        return "unverified"
+    with suppress(KernelLockError):  # A lock is enough to list, without what `extends` names.
+        if project and unverified_builds(project.declarations(), pin, project.folder):
+            return "unverified"
     return "verified" if all(build.signer for build in builds) else "unverified"
 
 

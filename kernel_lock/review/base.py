@@ -1,0 +1,39 @@
+"""The lock to compare with: another file, or this one at a git revision."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.lock.model import Lock
+from kernel_lock.lock.reader import parse_lock, read_lock
+
+_REMEDY = "name a revision of the lock's git repository, such as `origin/main`, or another lock"
+
+
+def read_base(base: str, lock_path: Path) -> Lock | None:
+    """`None` if the revision has no such lock."""
+    if os.path.isfile(base):
+        return read_lock(Path(base))
+    path = Path(os.path.realpath(lock_path))
+    tree = _git(path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{base}^{{tree}}")
+    if tree.returncode:
+        reason = f" ({_complaint(tree)})" if tree.stderr else ""
+        raise KernelLockError(f"`{base}` is neither a file nor a git revision{reason}", _REMEDY)
+    name = f"{tree.stdout.decode().strip()}:./{path.name}"
+    if _git(path, "rev-parse", "--verify", "--quiet", name).returncode:
+        return None
+    shown = _git(path, "cat-file", "blob", name)
+    if shown.returncode:
+        raise KernelLockError(f"cannot read {path.name} at {base}: {_complaint(shown)}", _REMEDY)
+    text = shown.stdout.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return parse_lock(text, f"{base}:{path.name}")
+
+
+def _git(beside: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    with file_errors("run git", "install git, or name another lock to compare with"):
+        return subprocess.run(["git", *arguments], cwd=beside.parent, capture_output=True)
+
+
+def _complaint(result: subprocess.CompletedProcess[bytes]) -> str:
+    return result.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")

@@ -1,0 +1,63 @@
+"""All that two locks show of each kernel's change, with no other source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kernel_lock.lock.model import Lock, Pin
+from kernel_lock.review.changes import Change, changes_between
+from kernel_lock.review.facts import FactChange, fact_changes
+from kernel_lock.review.files import FileChange, Version, file_changes, new_binaries
+from kernel_lock.targets.ranking import choose
+from kernel_lock.targets.target import Target
+
+BuildStatus = Literal["lost", "gained", "changed", "unchanged"]
+_ORDER: tuple[BuildStatus, ...] = ("lost", "gained", "changed", "unchanged")
+
+
+@dataclass(frozen=True)
+class BuildChange:
+    name: str
+    status: BuildStatus
+    is_target: bool
+    """Whether a declared target loads it, before or after."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    change: Change
+    builds: Sequence[BuildChange] = ()
+    facts: Sequence[FactChange] = ()
+    files: Sequence[FileChange] = ()
+    new_binaries: Sequence[Sequence[Version]] = ()
+    """Each as the builds have it."""
+
+
+def compare(old: Lock, new: Lock, targets: Sequence[Target] = ()) -> list[Comparison]:
+    return [_comparison(change, targets) for change in changes_between(old, new)]
+
+
+def _comparison(change: Change, targets: Sequence[Target]) -> Comparison:
+    old, new = change.old, change.new
+    if new is None:
+        return Comparison(change)
+    return Comparison(
+        change,
+        builds=_build_changes(old, new, targets),
+        facts=fact_changes(old, new),
+        files=file_changes(old, new),
+        new_binaries=list(new_binaries(old, new).values()) if old else [],
+    )
+
+
+def _build_changes(old: Pin | None, new: Pin, targets: Sequence[Target]) -> list[BuildChange]:
+    before, after = old.builds if old else {}, new.builds
+    loaded = {name for each in targets for side in (before, after) for name in choose(side, each)}
+
+    def status(name: str) -> BuildStatus:
+        if name in before and name in after:
+            return "unchanged" if before[name].files == after[name].files else "changed"
+        return "lost" if name in before else "gained"
+
+    builds = [BuildChange(name, status(name), name in loaded) for name in {*before, *after}]
+    return sorted(builds, key=lambda b: (not b.is_target, _ORDER.index(b.status), b.name))

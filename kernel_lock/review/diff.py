@@ -1,0 +1,125 @@
+"""A comparison, with what only the Hub or the cache has: commits, and the text of files."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from kernel_lock import limits
+from kernel_lock.cache.layout import Layout, cache_root
+from kernel_lock.cache.source import Source
+from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.hub.api import Api, LogEntry
+from kernel_lock.hub.repo import Repo, is_offline
+from kernel_lock.hub.sink import MemorySink
+from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.model import Pin
+from kernel_lock.review import patches
+from kernel_lock.review.comparison import Comparison
+from kernel_lock.review.files import FileChange, Version
+from kernel_lock.review.patches import Bulk, Patch
+from kernel_lock.text import byte_size
+
+FILE_BYTES = 1_000_000  # of one text file, unless all is asked for
+TEXT_BYTES = 256_000_000  # of one side of a kernel, which is in memory at once
+
+
+@dataclass
+class KernelDiff:
+    comparison: Comparison
+    commits: list[LogEntry] = field(default_factory=list)
+    """Newest first."""
+    is_rollback: bool = False
+    """Whether the commits are taken back."""
+    patches: list[Patch] = field(default_factory=list)
+    bulk: list[Bulk] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    """What could not be shown, and why."""
+
+
+class Differ:
+    """`paths` chooses files. With those or `full`, nothing is summarised."""
+
+    def __init__(
+        self, api: Api, source: Source | None, *, paths: Sequence[str] = (), full: bool = False
+    ) -> None:
+        self._api = api
+        self._source = source
+        self._paths = paths
+        self._full = full or bool(paths)
+        self._most_bytes = limits.DOCUMENT_BYTES if self._full else FILE_BYTES
+        self._outage: UnavailableError | None = None
+
+    def diff(self, comparison: Comparison) -> KernelDiff:
+        diff = KernelDiff(comparison)
+        old, new = comparison.change.old, comparison.change.new
+        files = [file for file in comparison.files if self._is_chosen(file)]
+        if not self._full:
+            files, diff.bulk = patches.split_off_bulk(files)
+        texts = [file for file in files if not patches.omission(file, self._most_bytes)]
+        contents: dict[Blob, bytes] = {}
+        if new:
+            contents |= self._contents(new, (file.new for file in texts), diff.gaps)
+        if old:
+            contents |= self._contents(old, (file.old for file in texts), diff.gaps)
+        diff.patches = [patches.patch_of(file, contents, self._most_bytes) for file in files]
+        if old and new and old.commit != new.commit and Repo.of(old) == Repo.of(new):
+            try:
+                self._add_commits(diff, old, new)
+            except KernelLockError as error:
+                diff.gaps.append(f"the commits in between: {error.cause}")
+        return diff
+
+    def _is_chosen(self, file: FileChange) -> bool:
+        return not self._paths or any(patches.matches(file.path, each) for each in self._paths)
+
+    def _add_commits(self, diff: KernelDiff, old: Pin, new: Pin) -> None:
+        if is_offline() or self._outage:
+            reason = self._outage.cause if self._outage else "HF_HUB_OFFLINE is set"
+            diff.gaps.append(f"the commits in between: {reason}")
+        elif commits := self._since(old, new):
+            diff.commits = commits
+        elif commits := self._since(new, old):
+            diff.commits, diff.is_rollback = commits, True
+        else:
+            diff.gaps.append("the commits in between: neither pin is in the other's recent history")
+
+    def _since(self, start: Pin, end: Pin) -> list[LogEntry] | None:
+        commits: list[LogEntry] = []
+        for entry in self._api.history(Repo.of(end), end.commit):
+            if entry.id == start.commit:
+                return commits
+            commits.append(entry)
+        return None
+
+    def _contents(
+        self, pin: Pin, versions: Iterable[Version | None], gaps: list[str]
+    ) -> dict[Blob, bytes]:
+        """From the cache, else the source. The sink takes only what hashes to the lock."""
+        wanted = [each for each in versions if each and each.blob.size]
+        sink = MemorySink({v.build.repo_path(v.path): v.blob for v in wanted})
+        subject = f"the text of files at {pin.short_commit}"
+        if sum(blob.size for blob in sink.missing) > TEXT_BYTES:
+            gaps.append(f"{subject}: it is over {byte_size(TEXT_BYTES)}; choose with `--path`")
+            return {}
+        layout = Layout(cache_root(), pin)
+        for blob, path in list(sink.missing.items()):
+            with suppress(OSError), (layout.snapshot / path).open("rb") as file:
+                sink.offer(file.read(blob.size + 1), blob.algorithm)
+        try:
+            self._fetch(pin, sink)
+        except KernelLockError as error:
+            gaps.append(f"{subject}: {error.cause}")
+        return sink.contents
+
+    def _fetch(self, pin: Pin, sink: MemorySink) -> None:
+        if not sink.missing:
+            return
+        if self._source is None:
+            raise UnavailableError("it is not all cached, and HF_HUB_OFFLINE is set", "")
+        if self._outage:  # Each file would sit through the same retries.
+            raise self._outage
+        try:
+            self._source.fetch(pin, sink)
+        except UnavailableError as error:
+            self._outage = UnavailableError(f"{self._source.name} is out of reach", error.remedy)
+            raise

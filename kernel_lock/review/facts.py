@@ -1,0 +1,93 @@
+"""What changed in a kernel besides its files: licence, source, signer, trust and needs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from kernel_lock.lock.model import Build, Pin
+from kernel_lock.lock.origin import web_address
+
+NOT_RECORDED = "not recorded"
+
+Values = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class FactChange:
+    fact: str
+    old: Values
+    new: Values
+    builds: tuple[str, ...]
+    link: str | None = None
+    """Where to compare two commits of the source."""
+
+    @property
+    def gained(self) -> list[str]:
+        return [value for value in self.new if value not in self.old]
+
+
+def _signer(build: Build) -> Values:
+    return (build.signer or "not verified",) if build.has_signature else ()
+
+
+def _recorded(build: Build, value: str | None) -> Values:
+    return (NOT_RECORDED,) if build.lacks_origin else (value,) if value else ()
+
+
+def _source_commit(build: Build) -> Values:
+    commit = build.source_commit
+    return _recorded(build, f"{commit}-dirty" if commit and build.source_dirty else commit)
+
+
+_ORIGIN: dict[str, Callable[[Build], Values]] = {
+    "license": lambda build: _recorded(build, build.license),
+    "source": lambda build: _recorded(build, build.source),
+    "source_commit": _source_commit,
+}
+_FACTS: dict[str, Callable[[Build], Values]] = {
+    **_ORIGIN,
+    "signer": _signer,
+    "depends": lambda build: tuple(map(str, build.depends)),
+    "python_depends": lambda build: build.python_depends,
+    "archs": lambda build: build.archs,
+    "kernels_minver": lambda build: (build.kernels_minver,) if build.kernels_minver else (),
+}
+
+
+def fact_changes(old: Pin | None, new: Pin) -> list[FactChange]:
+    changes = [change for fact in _FACTS for change in _changes_of(fact, old, new)]
+    if (old.trusted_publisher if old else True) != new.trusted_publisher:
+        changes.append(FactChange("trust", _trust(old) if old else (), _trust(new), (*new.builds,)))
+    return changes
+
+
+def _trust(pin: Pin) -> Values:
+    return ("trusted publisher" if pin.trusted_publisher else "needs trust_remote_code",)
+
+
+def _changes_of(fact: str, old: Pin | None, new: Pin) -> Iterator[FactChange]:
+    """A new build is told of where it differs from all the old ones."""
+    read, before = _FACTS[fact], old.builds if old else {}
+    seen = {read(build) for build in before.values()}
+    anywhere = tuple(dict.fromkeys(value for values in sorted(seen) for value in values))
+    groups = defaultdict(list)
+    for name, build in new.builds.items():
+        base, now = before.get(name), read(build)
+        if base and fact in _ORIGIN and base.metadata == build.metadata:
+            continue  # Only one of the locks may record it.
+        was = read(base) if base else anywhere
+        if was != now and (base or now not in seen) and (now or was != (NOT_RECORDED,)):
+            link = _comparison(base, build) if base and fact == "source_commit" else None
+            groups[was, now, link].append(name)
+    for (was, now, link), names in groups.items():
+        yield FactChange(fact, was, now, tuple(names), link)
+
+
+def _comparison(old: Build, new: Build) -> str | None:
+    """GitHub, GitLab and Gitea all answer at this address."""
+    page = web_address(new.source)
+    if not page or web_address(old.source) not in (None, page):
+        return None
+    commits = old.source_commit, new.source_commit
+    is_range = all(commits) and commits[0] != commits[1]
+    return f"{page}/compare/{commits[0]}...{commits[1]}" if is_range else None

@@ -1,0 +1,34 @@
+"""Builds with real contents, and their review with no Hub."""
+
+from dataclasses import replace
+
+from kernel_lock.lock.blob import Blob
+from kernel_lock.review.comparison import compare
+from kernel_lock.review.diff import FILE_BYTES, KernelDiff
+from kernel_lock.review.patches import patch_of, split_off_bulk
+from tests.unit import make
+
+_CONTENTS = {}
+
+
+def build(name, files, **facts):
+    blobs = {}
+    for path, text in files.items():
+        content = text if isinstance(text, bytes) else text.encode()
+        blobs[path] = Blob.of(content, "sha256" if path.startswith("large") else "git-sha1")
+        _CONTENTS[blobs[path]] = content
+    facts = {"license": "MIT", "metadata": f"{hash(repr(facts)) % 2**64:064x}", **facts}
+    return replace(make.build(name, **facts), files=blobs)
+
+
+def comparison(old, new, targets=()):
+    locks = make.lock(make.pin("relu", *old)), make.lock(make.pin("relu", *new, commit=make.B))
+    (found,) = compare(*locks, targets)
+    return found
+
+
+def diff(old, new, **others):
+    compared = comparison(old, new)
+    files, bulk = split_off_bulk(compared.files)
+    patches = [patch_of(file, _CONTENTS, FILE_BYTES) for file in files]
+    return KernelDiff(compared, patches=patches, bulk=bulk, **others)

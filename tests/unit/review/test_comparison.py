@@ -1,0 +1,113 @@
+import pytest
+
+from kernel_lock.review.comparison import compare
+from kernel_lock.review.outline import notable_lines
+from kernel_lock.targets.target import Target
+from tests.unit.make import CPU, CUDA, A, B, lock, pin
+from tests.unit.review.support import build, comparison
+
+FILES = {"a.py": "a"}
+SOURCE = "https://host.invalid/org/relu"
+
+
+def notable(old, new):
+    return [(line.label, line.text) for line in notable_lines(comparison(old, new))]
+
+
+def test_the_builds_of_targets_come_first_even_if_unchanged():
+    old = [build(name, FILES) for name in (CUDA, "a", "b", "c")]
+    new = [old[0], old[1], build("b", {"a.py": "b"}), build("d", FILES)]
+    builds = comparison(old, new, [Target.parse(CUDA)]).builds
+    assert [(each.name, each.status, each.is_target) for each in builds] == [
+        (CUDA, "unchanged", True),
+        ("c", "lost", False),
+        ("d", "gained", False),
+        ("b", "changed", False),
+        ("a", "unchanged", False),
+    ]
+
+
+def test_a_change_that_builds_share_is_one_change():
+    old, new = ([build(name, {"a.py": text}) for name in (CPU, CUDA)] for text in "ab")
+    assert [(file.path, file.builds) for file in comparison(old, new).files] == [
+        ("a.py", (CPU, CUDA))
+    ]
+
+
+def test_a_new_build_shows_only_what_no_old_one_had():
+    old = [build("x", {"a.py": "a", "b.py": "b"}), build("y", {"c.py": "c"})]
+    new = build("z", {"a.py": "a", "b.py": "edited", "c.py": "c", "d.py": "d"})
+    files = comparison(old, [*old, new]).files
+    assert [(file.path, file.status) for file in files] == [("b.py", "changed"), ("d.py", "added")]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "new"),
+    [
+        ("_relu_1111111.abi3.so", "_relu_2222222_dirty.abi3.so", []),
+        ("_relu_old.abi3.so", "_relu_new.abi3.so", []),
+        ("_relu_1111111.abi3.so", "_relu_1111111.abi3.so _relu_2222222.abi3.so", ["_relu_2222222"]),
+        ("_relu_old.abi3.so", "_relu_new.abi3.so libnet.so.1", ["libnet"]),
+        ("a.py", "a.py large.dat large.py", ["large"]),
+    ],
+)
+def test_a_rebuilt_library_is_no_new_binary(before, after, new):
+    old = build("sdk", dict.fromkeys(before.split(), "1"), id="_relu_old")
+    rebuilt = build("sdk", dict.fromkeys(after.split(), "2"), id="_relu_new")
+    assert [text.partition(".")[0] for _, text in notable([old], [rebuilt])] == new
+
+
+def test_the_library_of_a_new_build_is_no_new_binary():
+    old = build(CPU, {"_relu.so": "1"})
+    assert notable([old], [old, build(CUDA, {"_relu.so": "2"})]) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lines"),
+    [
+        ({}, {"license": "AGPL-3.0-only"}, [("licence", "MIT -> AGPL-3.0-only")]),
+        ({}, {"license": ""}, [("licence", "MIT -> none")]),
+        ({"license": None}, {}, [("licence", "not recorded -> MIT")]),
+        ({}, {"depends": "net"}, [("dependencies", "none -> org/net@v1")]),
+        ({"depends": "net"}, {}, []),
+        ({}, {"python_depends": ("einops",)}, [("Python needs", "none -> einops")]),
+        ({"source": "a"}, {"source": "b"}, [("source", "a -> b")]),
+        ({"archs": ("8.0", "9.0")}, {"archs": ("9.0",)}, [("GPUs", "8.0, 9.0 -> 9.0")]),
+        ({"archs": ("9.0",)}, {"archs": ("8.0", "9.0")}, []),
+    ],
+)
+def test_notable_facts(before, after, lines):
+    assert notable([build("sdk", FILES, **before)], [build("sdk", FILES, **after)]) == lines
+
+
+def test_a_new_build_under_another_licence_is_notable():
+    old = build(CPU, FILES)
+    new = [old, build(CUDA, FILES, license="BUSL-1.1"), build("sdk", FILES)]
+    (line,) = notable_lines(comparison([old], new))
+    assert (line.text, line.aside) == ("MIT -> BUSL-1.1", f"in {CUDA}")
+
+
+def test_signer_and_trust():
+    signed = {"metadata.json.sigstore": "x"}
+    old = pin("relu", build("sdk", signed, signer="one"))
+    new = pin("relu", build("sdk", signed, signer="two"), trusted_publisher=False)
+    (found,) = compare(lock(old), lock(new))
+    assert [(fact.fact, *fact.old, *fact.new) for fact in found.facts] == [
+        ("signer", "one", "two"),
+        ("trust", "trusted publisher", "needs trust_remote_code"),
+    ]
+
+
+def test_recording_a_licence_is_no_change_of_it():
+    old, new = (build("sdk", FILES, license=each, metadata="0" * 64) for each in (None, "MIT"))
+    assert comparison([old], [new]).facts == []
+
+
+@pytest.mark.parametrize(
+    ("source", "link"),
+    [(f"{SOURCE}.git", f"{SOURCE}/compare/{A}...{B}"), ("https://host.invalid/fork/relu", None)],
+)
+def test_source_commits_of_one_repository_get_a_link(source, link):
+    old = build("sdk", FILES, source=SOURCE, source_commit=A)
+    new = build("sdk", FILES, source=source, source_commit=B)
+    assert comparison([old], [new]).facts[-1].link == link
