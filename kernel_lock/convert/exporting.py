@@ -1,6 +1,7 @@
-"""Handing our pins to programs that read the lock of the `kernels` package."""
+"""Handing our pins to programs that read an SBOM, or the lock of the `kernels` package."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -29,6 +30,27 @@ def export_lock(lock: Lock, release: Release) -> str:
     return json.dumps([entry(pin) for pin in pins], indent=2) + "\n"
 
 
+def export_sbom(lock: Lock, name: str) -> str:
+    try:
+        from kernel_lock.convert.cyclonedx import render_sbom
+    except ImportError:
+        raise KernelLockError(
+            "`--format cyclonedx` needs the `cyclonedx-python-lib` package, 11 or later",
+            "install kernel-lock with its `cyclonedx` extra",
+        ) from None
+    return render_sbom(lock, name)
+
+
+def write_sbom(path: Path, text: str) -> None:
+    """Replaces only an SBOM, so never a lock."""
+    old = read_text(path, limits.LOCK_BYTES) if path.exists() else ""
+    if old and not re.search(r'"bomFormat"\s*:\s*"CycloneDX"', old):
+        raise KernelLockError(
+            f"{path} is not a CycloneDX SBOM, so it stays as it is", "export to another file"
+        )
+    _write(path, text)
+
+
 def write_export(path: Path, text: str) -> None:
     """Replaces only a JSON lock, so never one of ours."""
     if path.exists() and (old := read_text(path, limits.LOCK_BYTES)):
@@ -39,6 +61,10 @@ def write_export(path: Path, text: str) -> None:
                 f"{path} is not a JSON lock of the `kernels` package, so it stays as it is",
                 "export to another file",
             ) from None
+    _write(path, text)
+
+
+def _write(path: Path, text: str) -> None:
     with file_errors(f"write {path}"), replacing(path) as file:
         file.write(text.encode())
 

@@ -1,0 +1,75 @@
+import json
+import sys
+
+import pytest
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.validation.json import JsonStrictValidator
+
+from kernel_lock.convert.exporting import export_sbom, write_sbom
+from kernel_lock.lock.reader import read_lock
+from tests.promises.support import RELEASED
+from tests.unit.make import A, B, build, lock, pin, refusal
+
+
+def sbom(pins):
+    text = export_sbom(pins, "kernels.lock")
+    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+    assert text == export_sbom(pins, "kernels.lock")
+    return json.loads(text)
+
+
+def test_commits_sources_hashes_and_dependencies():
+    facts = {"license": "MIT", "source": "git@host.invalid:a/b.git", "source_commit": B}
+    relu = pin("relu", build(depends="base gone", **facts))
+    found = sbom(lock(relu, pin("base", required_by="relu", repo_type="model"), declined="gone"))
+    base, relu = found["components"]
+    assert base["purl"] == f"pkg:huggingface/org/base@{A}"
+    assert relu["purl"].startswith(f"pkg:huggingface/org/relu@{A}?repository_url=")
+    assert {"type": "vcs", "url": "https://host.invalid/a/b"} in relu["externalReferences"]
+    (sdk,) = relu["components"]
+    assert sdk["pedigree"] == {"commits": [{"uid": B}]}
+    assert [each["hashes"] for each in sdk["components"]] == [
+        [{"alg": "SHA-256", "content": "0" * 64}]
+    ]
+    edges = {
+        each["ref"]: each["dependsOn"] for each in found["dependencies"] if "dependsOn" in each
+    }
+    assert edges == {"lock": ["org/relu@v1"], "org/relu@v1": ["org/base@v1"]}
+    assert "timestamp" not in found["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        (["apache-2.0", "Apache-2.0", ""], [{"license": {"id": "Apache-2.0"}}]),
+        (["MIT or Zlib"], [{"expression": "MIT OR Zlib"}]),
+        (["MIT OR Zlib", "ISC"], [{"expression": "ISC AND (MIT OR Zlib)"}]),
+        (["MIT", "other"], [{"license": {"id": "MIT"}}, {"license": {"name": "other"}}]),
+        (["MIT OR Zlib", "x"], [{"license": {"name": "MIT OR Zlib"}}, {"license": {"name": "x"}}]),
+        ([""], None),
+    ],
+)
+def test_the_licences_of_a_kernels_builds(stated, expected):
+    builds = [build(f"b{number}", license=text) for number, text in enumerate(stated)]
+    assert sbom(lock(pin("relu", *builds)))["components"][0].get("licenses") == expected
+
+
+def test_a_released_lock_and_an_empty_one():
+    found = sbom(read_lock(RELEASED / "project" / "locks" / "kernels.lock"))
+    assert len(found["components"]) == 6
+    assert found["serialNumber"] != sbom(lock())["serialNumber"]
+
+
+def test_only_an_sbom_is_replaced(tmp_path):
+    path, text = tmp_path / "file", export_sbom(lock(), "kernels.lock")
+    for _ in range(2):
+        write_sbom(path, text)
+    path.write_text("lock-version = 1")
+    assert "stays as it is" in refusal(write_sbom, path, text)[0]
+    assert path.read_text() == "lock-version = 1"
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.delitem(sys.modules, "kernel_lock.convert.cyclonedx", raising=False)
+    monkeypatch.setitem(sys.modules, "cyclonedx.model", None)
+    assert refusal(export_sbom, lock(), "x")[1] == "install kernel-lock with its `cyclonedx` extra"
