@@ -2,11 +2,11 @@ from functools import partial
 
 import click
 
-from kernel_lock.cli import options
-from kernel_lock.cli.outcome import change_project
+from kernel_lock.cli import options, outcome
 from kernel_lock.lock.asker import PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import parse_name
+from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.discovery import find_project
 from kernel_lock.project.entries import Package, typed_entries
 from kernel_lock.resolve import operations
@@ -31,6 +31,7 @@ _AS_PASSED = "With --model: as passed to `from_pretrained`."
 )
 @click.option("--attention-backend", metavar="NAME", help="With --model: as set in diffusers.")
 @options.packages
+@outcome.exclude_newer
 @options.python
 @options.dry_run
 @options.new_lock
@@ -41,6 +42,7 @@ def command(
     asked_by: str | None,
     models: tuple[str, ...],
     packages: tuple[str, ...],
+    exclude_newer: Cutoff | None,
     python: str | None,
     dry_run: bool,
     lock: str | None,
@@ -66,4 +68,6 @@ def command(
         need=Need(EVERYWHERE if when is None else Condition.parse(when), optional),
         asked_by=asked_by and Package.named(asked_by).name,
     )
-    change_project(project, add, dry_run, python=python, create=True)
+    outcome.change_project(
+        project, add, dry_run, python=python, exclude_newer=exclude_newer, create=True
+    )

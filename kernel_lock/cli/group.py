@@ -19,6 +19,7 @@ SUMMARIES = {
     "remove": "Drop them from the declarations and the lock.",
     "lock": "Make the lock match the declarations, moving no pin.",
     "update": "Move pins to what their refs are now.",
+    "diff": "Show what changed in the kernels since a revision.",
     "enable": "Tie this Python environment to the lock.",
     "disable": "Undo `enable`.",
     "sync": "Fill the Hugging Face cache with this machine's builds.",
@@ -30,7 +31,7 @@ SUMMARIES = {
     "target": "Print this machine's target.",
     "bundle": "Write the locked files as a static mirror.",
     "import": "Convert the JSON lock of the `kernels` package.",
-    "export": "Print the pins as a JSON lock of the `kernels` package.",
+    "export": "Print the pins as a JSON lock of `kernels`, or as an SBOM.",
 }
 
 

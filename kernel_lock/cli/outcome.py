@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import click
+
 from kernel_lock.cli import output
 from kernel_lock.cli.hub import open_api
+from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.discovery import Project
 from kernel_lock.resolve.draft import Outcome
 from kernel_lock.resolve.relock import Operation, relock
-from kernel_lock.review.changes import Change, changes_between
+from kernel_lock.review.as_json import outcome_json
+from kernel_lock.review.comparison import Comparison, compare
+from kernel_lock.review.outline import notable_lines
 
 _VERBS = {
     "add": ("Added", "green"),
@@ -17,18 +22,33 @@ _VERBS = {
 }
 
 
-def change_project(project: Project, operation: Operation, dry_run: bool, **options: Any) -> None:
+exclude_newer = click.option(
+    "--exclude-newer",
+    metavar="AGE_OR_DATE",
+    callback=lambda _, __, text: None if text is None else Cutoff.parse(text),
+    help="Take no commit newer than this, as in `7 days` or `2026-09-30`.",
+)
+
+
+def change_project(
+    project: Project, operation: Operation, dry_run: bool, as_json: bool = False, **options: Any
+) -> None:
     with output.busy("Resolving"):
         outcome = relock(project, open_api(), operation, dry_run=dry_run, **options)
     report(outcome, dry_run)
+    if as_json:
+        output.print_json(outcome_json(outcome, project.targets))
 
 
 def report(outcome: Outcome, dry_run: bool = False) -> None:
-    changes = changes_between(outcome.old, outcome.new)
+    comparisons = compare(outcome.old, outcome.new)
+    changes = [each.change for each in comparisons]
     for subject, reason in outcome.skipped.items():
         output.say("Skipped", f"{subject}: {reason}", "yellow")
-    for change in changes:
-        _report_change(change, dry_run)
+    for comparison in comparisons:
+        _report_change(comparison, dry_run)
+    for spec, reason in sorted(outcome.kept.items()):
+        output.say("Kept", f"{spec} {outcome.new.pins[spec].short_commit}: {reason}", "yellow")
     for note in outcome.notes:
         output.note(note)
     for warning in [*(text for change in changes for text in change.warnings()), *outcome.warnings]:
@@ -40,10 +60,13 @@ def report(outcome: Outcome, dry_run: bool = False) -> None:
         output.say("Nothing to change")
 
 
-def _report_change(change: Change, dry_run: bool) -> None:
+def _report_change(comparison: Comparison, dry_run: bool) -> None:
+    change = comparison.change
     done, colour = _VERBS[change.verb]
     output.say(change.verb.title() if dry_run else done, f"{change.spec} {change.summary}", colour)
     if change.verb == "update":
+        for line in notable_lines(comparison):
+            output.say(f"  ! {line.label}", f"{line.text}  {line.aside}", "yellow")
         for name in change.gained:
             output.say("  +", name, "green")
         for name in change.lost:

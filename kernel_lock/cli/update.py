@@ -2,8 +2,8 @@ from functools import partial
 
 import click
 
-from kernel_lock.cli import options
-from kernel_lock.cli.outcome import change_project
+from kernel_lock.cli import options, outcome
+from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.discovery import find_project
 from kernel_lock.resolve import operations
 
@@ -14,19 +14,31 @@ from kernel_lock.resolve import operations
 @click.option(
     "--allow-lost-targets", is_flag=True, help="Go ahead even if a declared target loses its build."
 )
+@outcome.exclude_newer
 @options.python
 @options.dry_run
+@options.json
 @options.lock
 def command(
     names: tuple[str, ...],
     precise: str | None,
     allow_lost_targets: bool,
+    exclude_newer: Cutoff | None,
     python: str | None,
     dry_run: bool,
+    as_json: bool,
     lock: str | None,
 ) -> None:
     """All pins, or those named. A NAME may leave out the publisher or the ref."""
     update = partial(
         operations.update, names=names, precise=precise, allow_lost_targets=allow_lost_targets
     )
-    change_project(find_project(lock), update, dry_run, python=python, rebuild=False)
+    outcome.change_project(
+        find_project(lock),
+        update,
+        dry_run,
+        as_json,
+        python=python,
+        exclude_newer=exclude_newer,
+        rebuild=False,
+    )
