@@ -11,10 +11,6 @@ permissions:
   contents: write
   pull-requests: write
 
-defaults:
-  run:
-    shell: bash # Naming it turns on pipefail, so `tee` can't hide a failed update.
-
 jobs:
   update:
     runs-on: ubuntu-latest
@@ -27,8 +23,10 @@ jobs:
       - name: Move the pins
         env:
           HF_TOKEN: ${{ secrets.HF_TOKEN }} # Only for private kernels.
-        # The changes are listed on stderr.
-        run: kernel-lock update 2>&1 | tee "$RUNNER_TEMP/changes"
+        # The log says which pins the policy kept, and why.
+        run: |
+          kernel-lock update
+          kernel-lock diff "$(git rev-parse HEAD)" --markdown >"$RUNNER_TEMP/changes.md"
       # Don't count on other workflows to run for a pull request that github.token opens.
       - name: Check the lock
         run: kernel-lock check
@@ -42,11 +40,11 @@ jobs:
             commit --all --message "Update kernels"
           git push --force origin update-kernels
 
-          body=$(sed 's/^/    /' "$RUNNER_TEMP/changes")
+          body="$RUNNER_TEMP/changes.md"
           number=$(gh pr list --head update-kernels --json number,isCrossRepository \
             --jq '.[] | select(.isCrossRepository | not) | .number')
           if [ -n "$number" ]; then
-            gh pr edit "$number" --body "$body"
+            gh pr edit "$number" --body-file "$body"
           else
-            gh pr create --head update-kernels --title "Update kernels" --body "$body"
+            gh pr create --head update-kernels --title "Update kernels" --body-file "$body"
           fi

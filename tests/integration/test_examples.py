@@ -325,11 +325,11 @@ def test_the_gate_stops_a_stale_lock_and_a_legacy_reference(locked, hub):
     assert not hub.take_counts()
 
 
-# It knows one pull request, number 1, and keeps the arguments that last wrote it.
+# It knows one pull request, number 1, and keeps the arguments and the text that last wrote it.
 GH = """
 case "$1 $2" in
 "pr list") if [ -e "$HOME/pull" ]; then echo 1; fi ;;
-*) printf '%s\\n' "$*" >"$HOME/pull" ;;
+*) for body; do :; done; { printf '%s\\n' "$*"; cat "$body"; } >"$HOME/pull" ;;
 esac
 """
 
@@ -357,7 +357,8 @@ def test_updates_keep_one_pull_request(cloned, hub):
         git(cloned, "switch", "main")
         assert run_workflow(cloned, "github-update.yml") is None
         assert pull.read_text().startswith(action)
-        assert re.search(f"Updated {RELU} .*{commit[:7]}", pull.read_text())
+        assert re.search(f"### Updated `{RELU}` .*{commit[:7]}", pull.read_text())
+        assert f"+MARK = {action!r}" in pull.read_text()
         assert commit in git(cloned, "show", "origin/update-kernels:kernels.lock")
 
 
