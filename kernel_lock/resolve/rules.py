@@ -30,7 +30,7 @@ def policy_findings(policy: Policy, lock: Lock) -> Iterator[Finding]:
         yield from _doubtful_licenses(policy.licenses, lock)
     if policy.exclude_newer:
         message = "`exclude-newer` is not checked here: a lock holds no dates"
-        yield Finding(code="age-not-checked", severity="note", message=message)
+        yield Finding(code="not-checked", severity="note", message=message)
 
 
 def refusal(policy: Policy, pin: Pin, instead_of: Pin | None = None) -> ForbiddenError | None:

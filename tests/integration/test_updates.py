@@ -67,7 +67,8 @@ def lines(text):
 
 
 def codes(box, status):
-    return {each["code"] for each in box.json("check", status=status)["findings"]}
+    findings = box.json("check", status=status)["findings"]
+    return {each["code"] for each in findings} - {"other-environment"}  # Ours has no torch.
 
 
 @pytest.fixture
@@ -340,7 +341,7 @@ def test_the_newest_commit_that_is_old_enough_and_complete(box, hub):
     assert box.pin().commit == old_enough
     assert 'is too new for exclude-newer = "7 days"' in box.cli("update").err
     assert "is too new" in box.refused("update", "relu", "--precise", head)
-    assert codes(box, 0) == {"age-not-checked", "up-to-date"}
+    assert codes(box, 0) == {"not-checked", "up-to-date"}
 
     declared = box.pyproject.read_text()
     box.cli("update", "--exclude-newer", "0 days")

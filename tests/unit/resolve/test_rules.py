@@ -24,7 +24,7 @@ MIT = build(license="MIT")
         ("allow-licenses = ['MIT']", pin("relu", build(files="a.py")), ["license-not-allowed"]),
         ("allow-licenses = ['MIT']", pin("relu", build(license=None)), ["license-not-recorded"]),
         ("allow-licenses = ['MIT', 'Apache 2.0']", pin("relu", MIT), ["unknown-license"]),
-        ("exclude-newer = '7 days'", pin("relu"), ["age-not-checked"]),
+        ("exclude-newer = '7 days'", pin("relu"), ["not-checked"]),
     ],
 )
 def test_what_a_lock_shows_of_the_policy(settings, locked, codes):
