@@ -11,6 +11,13 @@ AUDITED_LINE_CHARACTERS = 2_000  # before a match, searched for the start of a c
 DOCUMENT_BYTES = 32_000_000  # one API reply, `metadata.json` or configuration file
 METADATA_BYTES_PER_KERNEL = 128_000_000  # those of all its builds, which are in memory together
 
+# Histories and `diff`.
+HISTORY_COMMITS = 1_000  # how far back one is read
+COMMITS_TRIED = 20  # that are old enough, before giving up on a complete one
+DIFF_FILE_BYTES = 1_000_000  # of one text file, unless all is asked for
+DIFF_TEXT_BYTES = 256_000_000  # of one side of a kernel, which is in memory at once
+MARKDOWN_BYTES = 60_000  # a pull request's description takes 65,536 characters
+
 # One git request. Its pack may expand to twice what was asked for, deltas included.
 BATCH_BYTES = 48_000_000
 BATCH_FILES = 10_000

@@ -32,7 +32,7 @@ def examine(
     machine = probe(python)
     try:
         project = find_project(location)
-        lock, declarations = read_lock(project.lock_path), project.pyproject.declarations
+        lock = read_lock(project.lock_path)
     except KernelLockError as error:
         return [
             _kernels_package(machine, Lock()),
@@ -45,7 +45,12 @@ def examine(
     if python is None and (doubt := why_not_the_jobs_environment(project.folder)):
         finding = finding_of(doubt, "other-environment")
         findings.append(finding if require_lock else replace(finding, severity="note"))
-    findings += check_declarations(project, lock)
+    declarations = None
+    try:
+        declarations = project.pyproject.declarations
+        findings += check_declarations(project, lock)
+    except KernelLockError as error:  # An image can lack the file that `extends` names.
+        findings.append(replace(finding_of(error, "not-checked"), severity="note"))
     findings += check_upstream_lock(project, lock)
     if load:  # Asking the libraries takes seconds, so it goes with the slow check.
         lock, of_askers = check_askers(declarations, lock, Libraries(project.folder, python))

@@ -19,8 +19,6 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.spec import is_commit, is_repo
 from kernel_lock.project.cutoff import parse_time
 
-HISTORY_COMMITS = 1_000  # how far back a history is read
-
 
 @dataclass(frozen=True)
 class Refs:
@@ -89,7 +87,7 @@ class Api:
         subject = f"the history of {repo}"
         entries = self._entries(f"{repo.api_url}/commits/{commit}", subject)
         yield _log_entry(next(entries, None), subject)  # Even an empty list is no answer.
-        for entry in islice(entries, HISTORY_COMMITS - 1):
+        for entry in islice(entries, limits.HISTORY_COMMITS - 1):
             yield _log_entry(entry, subject)
 
     def files(self, repo: Repo, commit: str, folder: str = "") -> Iterator[tuple[str, Blob]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, takewhile
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.api import Api, Commit, LogEntry
 from kernel_lock.hub.errors import RefusedError
@@ -16,8 +17,6 @@ from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.origins import stated_versions
 from kernel_lock.resolve.rules import ForbiddenError
 from kernel_lock.text import count, some
-
-COMMITS_TRIED = 20  # that are old enough, before giving up on a complete one
 
 _NAME_A_COMMIT = "name a commit in an override, or pass `--exclude-newer '0 days'` for once"
 
@@ -50,7 +49,7 @@ class History:
                 continue
             if self._is_complete(wanted, Commit(head.repo, entry.id), head):
                 return Commit(head.repo, entry.id)
-            if (tried := tried + 1) == COMMITS_TRIED:
+            if (tried := tried + 1) == limits.COMMITS_TRIED:
                 break
         why = "is in `deny`" if is_passed_over(head.id) else "is not complete"
         if cutoff and first and not cutoff.admits(first.date):

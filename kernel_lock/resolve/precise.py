@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from kernel_lock.hub.api import HISTORY_COMMITS, Api, Commit
+from kernel_lock import limits
+from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.errors import RefusedError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.model import Pin
@@ -51,5 +52,7 @@ def _outside_history(api: Api, head: Commit, commit: Commit) -> str | None:
         if Commit(head.repo, entry.id) == commit:
             return None
     return (
-        f"not among the last {seen:,} commits" if seen == HISTORY_COMMITS else "not in the history"
+        f"not among the last {seen:,} commits"
+        if seen == limits.HISTORY_COMMITS
+        else "not in the history"
     )

@@ -19,9 +19,6 @@ from kernel_lock.review.files import FileChange, Version
 from kernel_lock.review.patches import Bulk, Patch
 from kernel_lock.text import byte_size
 
-FILE_BYTES = 1_000_000  # of one text file, unless all is asked for
-TEXT_BYTES = 256_000_000  # of one side of a kernel, which is in memory at once
-
 
 @dataclass
 class KernelDiff:
@@ -46,7 +43,7 @@ class Differ:
         self._source = source
         self._paths = paths
         self._full = full or bool(paths)
-        self._most_bytes = limits.DOCUMENT_BYTES if self._full else FILE_BYTES
+        self._most_bytes = limits.DOCUMENT_BYTES if self._full else limits.DIFF_FILE_BYTES
         self._outage: UnavailableError | None = None
 
     def diff(self, comparison: Comparison) -> KernelDiff:
@@ -98,8 +95,10 @@ class Differ:
         wanted = [each for each in versions if each and each.blob.size]
         sink = MemorySink({v.build.repo_path(v.path): v.blob for v in wanted})
         subject = f"the text of files at {pin.short_commit}"
-        if sum(blob.size for blob in sink.missing) > TEXT_BYTES:
-            gaps.append(f"{subject}: it is over {byte_size(TEXT_BYTES)}; choose with `--path`")
+        if sum(blob.size for blob in sink.missing) > limits.DIFF_TEXT_BYTES:
+            gaps.append(
+                f"{subject}: it is over {byte_size(limits.DIFF_TEXT_BYTES)}; choose with `--path`"
+            )
             return {}
         layout = Layout(cache_root(), pin)
         for blob, path in list(sink.missing.items()):

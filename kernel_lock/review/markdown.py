@@ -8,12 +8,11 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from kernel_lock import limits
 from kernel_lock.review.diff import KernelDiff
 from kernel_lock.review.outline import VERBS, Line, Section, sections, summary_lines
 from kernel_lock.text import command, count, plain
 
-# GitHub takes 65,536 characters in a description or a comment. This leaves some for the caller.
-MOST_BYTES = 60_000
 LINE_CHARACTERS = 500
 _FOOTER_BYTES = 1_000
 # GitHub's parser knows no code span of over 80 backticks, and no fence of over 255.
@@ -28,7 +27,7 @@ class _Part(NamedTuple):
 
 class _Budget:
     def __init__(self) -> None:
-        self._left = MOST_BYTES - _FOOTER_BYTES
+        self._left = limits.MARKDOWN_BYTES - _FOOTER_BYTES
 
     def take(self, blocks: Iterable[str]) -> _Part:
         taken, dropped = [], 0

@@ -183,3 +183,13 @@ def test_doctor_says_that_deep_gemm_is_passed_over_without_nvcc(box, hub, tmp_pa
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin" / "nvcc").touch()
     assert "no-nvcc" not in codes(box, "doctor", CUDA_HOME=tmp_path)
+
+
+def test_doctor_passes_in_an_image_that_lacks_the_shared_settings(box, hub, python_without_torch):
+    box.python = python_without_torch
+    publish(hub, variants=["sdk"])
+    box.cli("add", RELU)
+    box.cli("sync")
+    box.declare(RELU, extra='extends = "../pyproject.toml"')
+    assert box.load(HF_HUB_OFFLINE=1) == "first"
+    assert "which is no file" in codes(box, "doctor", status=0)["not-checked"]["message"]

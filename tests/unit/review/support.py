@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from kernel_lock import limits
 from kernel_lock.lock.blob import Blob
 from kernel_lock.review.comparison import compare
-from kernel_lock.review.diff import FILE_BYTES, KernelDiff
+from kernel_lock.review.diff import KernelDiff
 from kernel_lock.review.patches import patch_of, split_off_bulk
 from tests.unit import make
 
@@ -30,5 +31,5 @@ def comparison(old, new, targets=()):
 def diff(old, new, **others):
     compared = comparison(old, new)
     files, bulk = split_off_bulk(compared.files)
-    patches = [patch_of(file, _CONTENTS, FILE_BYTES) for file in files]
+    patches = [patch_of(file, _CONTENTS, limits.DIFF_FILE_BYTES) for file in files]
     return KernelDiff(compared, patches=patches, bulk=bulk, **others)
