@@ -11,6 +11,8 @@ from typing import Literal
 from kernel_lock import limits
 from kernel_lock.cache.install import Installer, still_damaged
 from kernel_lock.cache.layout import Layout, cache_root
+from kernel_lock.cache.locks import repo_lock
+from kernel_lock.cache.notes import note_use
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
@@ -21,9 +23,8 @@ from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.targets.selection import Selection
-from kernel_lock.util.fs import private_folder, remove
+from kernel_lock.util.fs import remove
 from kernel_lock.util.parallel import parallel_each
-from kernel_lock.util.process_lock import ProcessLock
 from kernel_lock.util.progress import Progress
 
 logger = logging.getLogger("kernel_lock.store.cache")
@@ -49,6 +50,8 @@ class Cache:
         """Return only when each build's folder holds the locked files, and none in their place."""
         layout = self.layout(pin)
         installer, todo = self._installer(pin), list(builds)
+        for build in builds:
+            note_use(layout, build)  # First, so that a `prune` that runs now spares it.
 
         def needs_work(build: Build) -> bool:
             scan = BuildScan.take(layout.build(build), build)
@@ -135,7 +138,7 @@ class Cache:
         if done():
             return
         layout = self.layout(pin)
-        lock = ProcessLock(_folder_for_locks(layout), "kernel-lock", str(pin.spec), self.progress)
+        lock = repo_lock(layout, str(pin.spec), self.progress)
         attempt = f"{pin.commit} from {self._source and self._source.name}"
         while not lock.try_take():
             outage = lock.wait().split("\n")
@@ -151,15 +154,3 @@ class Cache:
             except (UnavailableError, WrongBytesError) as error:
                 lock.leave_note(f"{attempt}\n{error.cause}\n{error.remedy}")
                 raise
-
-
-def _folder_for_locks(layout: Layout) -> Path | None:
-    with suppress(OSError):
-        layout.locks.mkdir(parents=True, exist_ok=True)
-        if os.access(layout.locks, os.W_OK):
-            return layout.locks
-    with suppress(OSError):
-        if private := private_folder():
-            (private / layout.name).mkdir(exist_ok=True)
-            return private / layout.name
-    return None

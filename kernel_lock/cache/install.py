@@ -12,6 +12,7 @@ from typing import Literal
 from kernel_lock import limits
 from kernel_lock.cache.bytecode import drop_bytecode
 from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.notes import notes_of_fetch
 from kernel_lock.cache.receipts import drop_receipt, write_receipt
 from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
@@ -145,12 +146,19 @@ class Installer:
             if any(kind != "missing" for _, kind in damage):
                 logger.warning("%s; trying to repair it", self._describe(scan, damage))
 
+        claims = (notes_of_fetch(self.layout, scan, dict(damage)) for scan, damage in damaged)
+        notes = [pair for pair in claims if pair]
+
         with writing(self.layout, self._verifier) as writer:
+            for before, _ in notes:
+                writer.write_note(before)
             for scan, damage in damaged:
                 _clear(writer, scan, damage)
             if self.source and lacking:
                 self.source.fetch(self.pin, CacheSink(lacking, writer, self.progress))
             writer.write_ref()
+            for _, after in notes:
+                writer.write_note(after)
             for path, blob in broken.items():
                 writer.link(path, blob)
                 self.progress.heartbeat()

@@ -28,23 +28,35 @@ def snapshot_around(path: Path) -> tuple[str, str] | None:
     return found and (found[1].replace("--", "/").lower(), found[2])
 
 
-class Layout:
-    def __init__(self, root: Path, pin: Pin) -> None:
+class RepoLayout:
+    def __init__(self, root: Path, name: str) -> None:
         self.root = root
-        self.name = f"{pin.repo_type}s--{pin.repo.replace('/', '--')}"
-        self.repo = root / self.name
+        self.name = name
+        self.repo = root / name
         self.blobs = self.repo / "blobs"
-        self.snapshot = self.repo / "snapshots" / pin.commit
-        self.locks = root / ".locks" / self.name
-        # Without a ref, `hf cache prune` deletes the snapshot. A `refs/vN` would not do:
+        self.snapshots = self.repo / "snapshots"
+        self.locks = root / ".locks" / name
+        # Without a ref, `hf cache prune` deletes a snapshot. A `refs/vN` would not do:
         # other programs would take our pin for the branch's head.
-        self.ref = self.repo / "refs" / "kernel-lock" / pin.commit
+        self.refs = self.repo / "refs" / "kernel-lock"
         # Inside the repository's folder, `hf cache` ignores these, and removes them with it.
-        self.receipts = self.repo / ".kernel-lock" / "verified"
-        self.staging = self.repo / ".kernel-lock" / "staging"
+        self.own = self.repo / ".kernel-lock"
+        self.receipts = self.own / "verified"
+        self.staging = self.own / "staging"
+        self.notes = self.own / "fetched"
 
     def blob(self, blob: Blob) -> str:
         return f"{self.blobs}/{blob.digest}"
 
+
+class Layout(RepoLayout):
+    def __init__(self, root: Path, pin: Pin) -> None:
+        super().__init__(root, f"{pin.repo_type}s--{pin.repo.replace('/', '--')}")
+        self.snapshot = self.snapshots / pin.commit
+        self.ref = self.refs / pin.commit
+
     def build(self, build: Build) -> Path:
         return self.snapshot / "build" / build.name
+
+    def note(self, build: Build) -> Path:
+        return self.notes / self.snapshot.name / build.name

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.layout import RepoLayout
 from kernel_lock.cache.scan import BuildScan
 from kernel_lock.util.fs import private_folder
 
@@ -19,11 +19,11 @@ from kernel_lock.util.fs import private_folder
 _RACY_NS = 2_000_000_000
 
 
-def has_receipt(layout: Layout, scan: BuildScan) -> bool:
+def has_receipt(layout: RepoLayout, scan: BuildScan) -> bool:
     return scan.looks_whole and any(map(os.path.exists, _places(layout, scan)))
 
 
-def write_receipt(layout: Layout, scan: BuildScan) -> None:
+def write_receipt(layout: RepoLayout, scan: BuildScan) -> None:
     now = time.time_ns()
     if any(abs(now - stamp.mtime_ns) < _RACY_NS for stamp in scan.stamps.values()):
         return
@@ -34,7 +34,7 @@ def write_receipt(layout: Layout, scan: BuildScan) -> None:
             return
 
 
-def drop_receipt(layout: Layout, scan: BuildScan) -> None:
+def drop_receipt(layout: RepoLayout, scan: BuildScan) -> None:
     """For damage that left the stamps as they were, as a failing disk does."""
     if scan.looks_whole:
         for place in _places(layout, scan):
@@ -42,7 +42,7 @@ def drop_receipt(layout: Layout, scan: BuildScan) -> None:
                 place.unlink()
 
 
-def _places(layout: Layout, scan: BuildScan) -> Iterator[Path]:
+def _places(layout: RepoLayout, scan: BuildScan) -> Iterator[Path]:
     lines = [
         f"{path} {blob.digest} {tuple(scan.stamps[path])}"
         for path, blob in sorted(scan.build.files.items())

@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_lock import limits
-from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.layout import RepoLayout
 from kernel_lock.lock.blob import Blob
 from kernel_lock.util.fs import read_chunks, remove, unique_name
 
@@ -21,7 +21,7 @@ from kernel_lock.util.fs import read_chunks, remove, unique_name
 class Staging:
     """The folder as one writer sees it."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: RepoLayout) -> None:
         self._folder = layout.staging
         self._ours: dict[str, Blob | None] = {}
         self._resumed: set[Blob] = set()
@@ -73,16 +73,22 @@ class Staging:
                     os.unlink(path)
 
 
-def sweep(layout: Layout) -> None:
+def sweep(layout: RepoLayout) -> None:
     """Remove the files that nobody will resume."""
+    for path in leftovers(layout, limits.ABANDONED_SECONDS):
+        with suppress(OSError):
+            remove(path)
+
+
+def leftovers(layout: RepoLayout, idle_seconds: float) -> Iterator[Path]:
+    """The files that have not grown for so long, or that have stalled and are of no more use."""
     for path, status in _entries(layout):
         is_fetched = os.path.isfile(layout.blobs / _digest_of(path))
-        if _idle(status) > (limits.STALL_SECONDS if is_fetched else limits.ABANDONED_SECONDS):
-            with suppress(OSError):
-                remove(Path(path))
+        if _idle(status) > (limits.STALL_SECONDS if is_fetched else idle_seconds):
+            yield Path(path)
 
 
-def _entries(layout: Layout) -> Iterator[tuple[str, os.stat_result]]:
+def _entries(layout: RepoLayout) -> Iterator[tuple[str, os.stat_result]]:
     with suppress(OSError):
         for entry in list(os.scandir(layout.staging)):
             with suppress(OSError):

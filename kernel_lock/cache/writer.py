@@ -16,6 +16,7 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.notes import Note
 from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.staging import Staging, sweep
 from kernel_lock.hub.sink import WrongBytesError
@@ -124,10 +125,17 @@ class Writer:
 
     def write_ref(self) -> None:
         ref = self._layout.ref
-        ref.parent.mkdir(parents=True, exist_ok=True)
+        self._write_text(ref, ref.name)  # No newline: `huggingface_hub` would keep it.
+
+    def write_note(self, note: Note) -> None:
+        with suppress(PermissionError):  # Then the build is only never pruned.
+            self._write_text(self._layout.note(note.build), note.text())
+
+    def _write_text(self, place: Path, text: str) -> None:
+        place.parent.mkdir(parents=True, exist_ok=True)
         temporary = self.staging.new_file()
-        Path(temporary).write_text(ref.name)  # No newline: `huggingface_hub` would keep it.
-        _move(temporary, str(ref))
+        Path(temporary).write_text(text)
+        _move(temporary, str(place))
 
 
 def remove_file(path: str | Path) -> None:
