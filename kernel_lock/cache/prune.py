@@ -1,0 +1,266 @@
+"""Freeing the builds that we fetched and that nobody needs any more.
+
+A fetch may be running with no lock in common with us. So what is to go is first moved aside,
+and goes only if it is still unneeded after that. A fetch that comes later finds it missing.
+"""
+
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernel_lock import limits
+from kernel_lock.cache.layout import Layout, RepoLayout, cache_root
+from kernel_lock.cache.locks import repo_lock
+from kernel_lock.cache.notes import Note
+from kernel_lock.cache.receipts import drop_receipt
+from kernel_lock.cache.scan import BuildScan
+from kernel_lock.cache.staging import leftovers
+from kernel_lock.errors import KernelLockError, file_errors
+from kernel_lock.lock.model import METADATA, Lock, Pin
+from kernel_lock.util.fs import remove, unique_name
+from kernel_lock.util.progress import Progress
+
+_REMEDY = "run this as a user who can write there"
+
+
+@dataclass(frozen=True, order=True)
+class CachedBuild:
+    repo: str
+    commit: str
+    variant: str
+
+
+@dataclass
+class Pruning:
+    """What was removed, or would be, and what stays although the lock doesn't name it."""
+
+    builds: list[CachedBuild] = field(default_factory=list)
+    leftovers: int = 0
+    size: int = 0
+    recent: list[CachedBuild] = field(default_factory=list)
+    not_ours: list[CachedBuild] = field(default_factory=list)
+    """In a snapshot that we pinned, and fetched or shared by something else."""
+    failures: list[KernelLockError] = field(default_factory=list)
+
+
+def prune(lock: Lock, unused_seconds: float, *, dry_run: bool = False) -> Pruning:
+    root, pruning, cutoff = cache_root(), Pruning(), time.time() - unused_seconds
+    pins: defaultdict[str, list[Pin]] = defaultdict(list)
+    for pin in lock.pins.values():
+        pins[Layout(root, pin).name.lower()].append(pin)
+    with file_errors(f"read the cache at {root}"):
+        repos = [RepoLayout(root, path.name) for path in _children(root)]
+    for repo in repos:
+        if os.path.isdir(repo.own):
+            pruner = _RepoPruner(repo, pins[repo.name.lower()], cutoff, pruning, dry_run)
+            turn = nullcontext() if dry_run else repo_lock(repo, repo.name, pruner.progress).held()
+            try:
+                with file_errors(f"prune {repo.repo}", _REMEDY), turn:
+                    pruner.run()
+            except KernelLockError as failure:
+                pruning.failures.append(failure)
+    return pruning
+
+
+@dataclass
+class _RepoPruner:
+    repo: RepoLayout
+    pins: list[Pin]
+    cutoff: float
+    pruning: Pruning
+    dry_run: bool
+    progress: Progress = field(default_factory=Progress)
+    _gone: set[Path] = field(default_factory=set)
+    """The notes and folders that were removed, or that a dry run takes for removed."""
+
+    def run(self) -> None:
+        self._clear_leftovers()
+        freed: set[str] = set()
+        notes = {path for commit in _children(self.repo.notes) for path in _children(commit)}
+        for path in sorted(notes):
+            self.progress.heartbeat()
+            if note := self._prune_build(path):
+                freed.update(blob.digest for blob in note.build.files.values())
+        if freed:
+            self._prune_blobs(freed)
+        self._list_those_without_notes(notes)
+        if self._gone and not self.dry_run:
+            self._remove_notes(notes & self._gone)
+
+    def _clear_leftovers(self) -> None:
+        idle = min(max(time.time() - self.cutoff, limits.STALL_SECONDS), limits.ABANDONED_SECONDS)
+        for path in leftovers(self.repo, idle):
+            size = _size(path)
+            if not self.dry_run:
+                remove(path)
+            self.pruning.leftovers += 1
+            self.pruning.size += size
+
+    def _prune_build(self, path: Path) -> Note | None:
+        """Returns the note if its claim on the blobs has ended."""
+        build, used_at = self._named(path.parent.name, path.name), _mtime(path)
+        if self._is_locked(build) or used_at is None:
+            return None
+        note, folder = Note.read(path), self._folder(build)
+        if note is None or (os.path.lexists(folder) and not self._is_ours_alone(build, note)):
+            self.pruning.not_ours.append(build)
+            return None
+        is_fetching = note.placed != "all" and time.time() - used_at < limits.STALL_SECONDS
+        if used_at > self.cutoff or is_fetching:
+            self.pruning.recent.append(build)
+            return None
+        if os.path.lexists(folder):
+            size = _size(folder)
+            if not self.dry_run:
+                drop_receipt(self.repo, BuildScan.take(folder, note.build))
+                aside = self._move_aside(folder)
+                if _mtime(path) != used_at:
+                    _put_back(aside, folder)
+                    self.pruning.recent.append(build)
+                    return None
+                remove(aside)
+            self.pruning.builds.append(build)
+            self.pruning.size += size
+        else:
+            self.pruning.leftovers += 1
+        self._gone |= {path, folder}
+        return note
+
+    def _is_locked(self, build: CachedBuild) -> bool:
+        return any(pin.commit == build.commit and build.variant in pin.builds for pin in self.pins)
+
+    def _is_ours_alone(self, build: CachedBuild, note: Note) -> bool:
+        """Stock `kernels` leaves a ref or a listing of the commits that it downloads."""
+        if (self.repo.repo / "trees" / f"{build.commit}.json").exists():
+            return False
+        refs = (ref for ref in _files(self.repo.repo / "refs") if ref.parent != self.repo.refs)
+        if any(ref.read_bytes().strip() == build.commit.encode() for ref in refs):
+            return False
+        placed = {METADATA} if note.placed == "metadata" else set()
+        return note.placed == "all" or set(os.listdir(self._folder(build))) <= placed
+
+    def _prune_blobs(self, digests: set[str]) -> None:
+        unneeded = [self.repo.blobs / digest for digest in digests - self._needed_blobs()]
+        # A link leads to the store that `huggingface_hub` shares between repositories.
+        ours = [blob for blob in unneeded if blob.is_file() and not blob.is_symlink()]
+        if self.dry_run:
+            self.pruning.size += sum(map(_size, ours))
+            return
+        moved: dict[Path, Path] = {}
+        try:
+            for blob in ours:
+                moved[blob] = self._move_aside(blob)
+            needed = self._needed_blobs()
+            for blob in [blob for blob in moved if blob.name not in needed]:
+                self.progress.heartbeat()
+                self.pruning.size += _size(moved[blob])
+                remove(moved.pop(blob))
+        finally:
+            for blob, aside in moved.items():
+                _put_back(aside, blob)
+
+    def _needed_blobs(self) -> set[str]:
+        """By the lock, by a note or by any snapshot, whoever made it."""
+        builds = [build for pin in self.pins for build in pin.builds.values()]
+        for path in _files(self.repo.notes):
+            # A note that a fetch has just written again is younger than the cutoff.
+            is_live = path not in self._gone or (_mtime(path) or 0) > self.cutoff
+            if is_live and (note := Note.read(path)):
+                builds.append(note.build)
+        needed = {blob.digest for build in builds for blob in build.files.values()}
+        for path in _files(self.repo.snapshots, skipping=self._gone if self.dry_run else ()):
+            self.progress.heartbeat()
+            with suppress(FileNotFoundError):
+                if path.is_symlink():
+                    needed.add(os.path.basename(os.readlink(path)))
+        return needed
+
+    def _list_those_without_notes(self, notes: set[Path]) -> None:
+        for ref in _children(self.repo.refs):
+            for folder in _children(self.repo.snapshots / ref.name / "build"):
+                build = self._named(ref.name, folder.name)
+                if not (
+                    self.repo.notes / ref.name / folder.name in notes or self._is_locked(build)
+                ):
+                    self.pruning.not_ours.append(build)
+
+    def _remove_notes(self, notes: Iterable[Path]) -> None:
+        """Last, so that the next run finishes what an interrupted one began."""
+        for path in notes:
+            if (_mtime(path) or 0) <= self.cutoff:
+                remove(path)
+            snapshot = self.repo.snapshots / path.parent.name
+            _remove_if_empty(path.parent, snapshot / "build", snapshot)
+            if not os.path.lexists(snapshot):
+                remove(self.repo.refs / snapshot.name)
+        # `hf cache` calls a repository without `snapshots` corrupt, so all goes or nothing.
+        if all(path.parent == self.repo.receipts for path in _files(self.repo.repo)):
+            remove(self.repo.receipts)
+            folders = [Path(folder) for folder, _, _ in os.walk(self.repo.repo, topdown=False)]
+            _remove_if_empty(*folders)
+
+    def _move_aside(self, path: Path) -> Path:
+        self.repo.staging.mkdir(exist_ok=True)
+        aside = self.repo.staging / f"pruned.{unique_name()}"
+        with suppress(FileNotFoundError):  # Another prune was first.
+            path.rename(aside)
+        return aside
+
+    def _named(self, commit: str, variant: str) -> CachedBuild:
+        return CachedBuild(self.repo.name.partition("--")[2].replace("--", "/"), commit, variant)
+
+    def _folder(self, build: CachedBuild) -> Path:
+        return self.repo.snapshots / build.commit / "build" / build.variant
+
+
+def _put_back(aside: Path, place: Path) -> None:
+    """Unless a fetch has filled the place again."""
+    if os.path.lexists(place):
+        remove(aside)
+    else:
+        with suppress(FileNotFoundError):
+            aside.rename(place)
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _children(folder: Path) -> list[Path]:
+    """A folder that can't be read is an error: what it holds may be needed."""
+    try:
+        return sorted(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _files(folder: Path, skipping: Iterable[Path] = ()) -> Iterator[Path]:
+    """Files and links at any depth. Links are not followed."""
+    for path in _children(folder):
+        if path.is_symlink() or not path.is_dir():
+            yield path
+        elif path not in skipping:
+            yield from _files(path, skipping)
+
+
+def _size(path: Path) -> int:
+    size = 0
+    for each in (path, *_files(path)):
+        with suppress(FileNotFoundError):
+            status = each.lstat()
+            size += status.st_size if stat.S_ISREG(status.st_mode) else 0
+    return size
+
+
+def _mtime(path: Path) -> float | None:
+    try:
+        return path.stat().st_mtime
+    except FileNotFoundError:
+        return None

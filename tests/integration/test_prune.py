@@ -1,0 +1,145 @@
+"""`prune`, beside jobs, stock `kernels` and caches of the first release."""
+
+import os
+import shutil
+import time
+
+import pytest
+from huggingface_hub import scan_cache_dir
+
+from tests.promises.support import RELEASED
+from tests.support import GELU, RELU, Box, loading, publish, wait_until
+
+full = pytest.mark.full
+SHARED = {"shared.h": b"in every version"}
+
+
+@pytest.fixture
+def box(tmp_path, hub, python_without_torch):
+    box = Box(tmp_path / "box", hub.url, python_without_torch)
+    publish(hub, variants=["sdk"], files=SHARED)
+    box.cli("add", RELU)
+    return box
+
+
+def update(box, hub, mark):
+    publish(hub, mark=mark, variants=["sdk"], files=SHARED)
+    box.cli("update")
+
+
+def files(folder):
+    found = (path for path in folder.rglob("*") if path.is_file() and ".locks" not in path.parts)
+    return {path.relative_to(folder): path.read_bytes() for path in found}
+
+
+def blob_bytes(box):
+    return sum(path.stat().st_size for path in box.cache.glob("*/blobs/*"))
+
+
+def days_pass(box, days):
+    then = time.time() - days * 86_400
+    for note in box.cache.glob("*/.kernel-lock/fetched/*/*"):
+        os.utime(note, (then, then))
+
+
+@full
+def test_after_twenty_updates_one_version_is_left_and_the_job_runs_offline(box, hub):
+    for number in range(20):
+        box.cli("sync")
+        update(box, hub, f"update {number}")
+    box.cli("sync")
+    before, size = files(box.cache), blob_bytes(box)
+    assert "kept 20 builds in recent use" in box.cli("prune").err
+    planned = box.cli("prune", "--unused-for", "0", "--dry-run").err
+    assert files(box.cache) == before
+
+    said = box.cli("prune", "--unused-for", "0").err
+    assert said == planned.replace("Remove", "Removed").replace("Would free", "Freed")
+    assert f"Freed {(size - blob_bytes(box)) / 1000:.1f} kB" in said and "20 builds" in said
+    fresh = box.elsewhere("fresh")
+    fresh.cli("sync")
+    names = [
+        {path for path in files(each.cache) if path.parent.name != "verified"}
+        for each in (box, fresh)
+    ]
+    assert names[0] == names[1] and len(list(box.cache.glob("*/*/verified/*"))) <= 1
+    scan = scan_cache_dir(box.cache)
+    assert not scan.warnings and [len(repo.revisions) for repo in scan.repos] == [1]
+    hub.stop()
+    assert box.load(HF_HUB_OFFLINE=1) == "update 19"
+
+
+def test_a_job_of_another_project_keeps_its_build_for_thirty_days(box, hub):
+    other = box.elsewhere("other")
+    other.variables["HF_HUB_CACHE"] = str(box.cache)
+    assert other.load() == "first"
+    old = box.build(variant="sdk")
+    update(box, hub, "second")
+    days_pass(box, 31)
+    assert other.load(HF_HUB_OFFLINE=1) == "first"
+    assert "Nothing to prune" in box.cli("prune").err and old.exists()
+    days_pass(box, 31)
+    assert "1 build" in box.cli("prune").err and not old.exists()
+
+
+@full
+@pytest.mark.parametrize("order", ["stock first", "stock second"])
+def test_what_stock_kernels_and_a_model_download_hold_stays(box, hub, order):
+    hub.publish("org/model@main", {"config.json": b"{}"}, "model")
+    model = "import huggingface_hub as hub; hub.snapshot_download('org/model')"
+    steps = [
+        lambda: box.start(box.python, "-c", f"{model}; {loading()}").finish(),
+        lambda: box.cli("sync"),
+    ]
+    for step in steps if order == "stock first" else reversed(steps):
+        step()
+    update(box, hub, "second")
+    before = files(box.cache)
+    assert "kept 1 build that another program" in box.cli("prune", "--unused-for", "0").err
+    assert files(box.cache) == before
+
+
+@full
+def test_a_cache_of_the_first_release_is_left_alone(box):
+    shutil.copytree(RELEASED / "cache", box.cache, symlinks=True, dirs_exist_ok=True)
+    before = files(box.cache)
+    said = box.cli("prune", "--unused-for", "0").err
+    assert "kept 6 builds" in said and "Nothing to prune" in said
+    assert files(box.cache) == before
+
+
+@full
+@pytest.mark.parametrize("locks", ["shared", "per node"])
+def test_it_is_safe_beside_a_running_sync(box, hub, locks):
+    """The sync counts on a blob of the old version, which this lock no longer names."""
+    box.cli("sync")
+    publish(hub, GELU, variants=["sdk"])
+    pruner = box.elsewhere("pruner")
+    pruner.variables["HF_HUB_CACHE"] = str(box.cache)
+    pruner.declare(GELU)
+    pruner.cli("lock")
+    if locks == "per node":
+        pruner.prelude("import kernel_lock.cache.locks as l; l._folder_for_locks = lambda _: None")
+    old = box.build(variant="sdk")
+    update(box, hub, "second")
+    hub.take_counts()
+    hub.latency = 2.5
+
+    sync = box.spawn("sync")
+    wait_until(lambda: len(list(box.cache.glob("*/.kernel-lock/fetched/*/*"))) == 2)
+    pruner.cli("prune", "--unused-for", "0")
+    sync.finish()
+    assert not old.exists() and len(hub.requests) == 1
+    assert box.load(HF_HUB_OFFLINE=1) == "second"
+
+
+@full
+def test_bad_input_removes_nothing(box):
+    box.cli("sync")
+    before = files(box.cache)
+    assert "no length of time" in box.cli("prune", "--unused-for", "-1", status=2).err
+    box.lock.write_text(box.lock.read_text()[:-20])
+    box.refused("prune", "--unused-for", "0")
+    box.lock.unlink()
+    box.refused("prune", "--unused-for", "0")
+    assert files(box.cache) == before
