@@ -42,6 +42,10 @@ LARGE_FILES_AT_ONCE = 4
 BUNDLE_FILES_AT_ONCE = 4
 BROADCAST_BYTES = 8 << 20  # one message between ranks
 
+# Images.
+IMAGE_LAYERS = 100  # Docker mounts about 125, and users may add their own
+UPLOAD_SECONDS = 300.0  # of silence: a registry hashes and stores a layer before it answers
+
 # Retrying.
 ATTEMPTS = 5
 WRONG_BYTES_ATTEMPTS = 3

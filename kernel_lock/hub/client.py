@@ -1,8 +1,8 @@
-"""Requests, with retries, to the Hub or to a static mirror."""
+"""Requests, with retries, to the Hub or to any other server."""
 
 import importlib
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
@@ -36,12 +36,13 @@ Response = Any  # Of `httpx` or `httpx2`, whichever `huggingface_hub` uses.
 
 
 class Client:
-    """Sends no credentials and ignores `HF_HUB_OFFLINE`, as suits a mirror.
+    """Sends no credentials and ignores `HF_HUB_OFFLINE`. A subclass adds its own login.
 
     Nothing is read, imported or connected before the first request.
     """
 
     outage_remedy = "check the network, any proxy, and that the server is up"
+    verb = "get"
 
     def __init__(self, budget: RetryBudget, progress: Progress | None = None) -> None:
         self.budget = budget
@@ -81,7 +82,8 @@ class Client:
         subject: str,
         *,
         headers: Mapping[str, str] | None = None,
-        body: bytes | None = None,
+        method: str | None = None,
+        body: bytes | Iterable[bytes] | None = None,
         timeout: float | None = None,
         follow_redirects: bool = True,
     ) -> Iterator[Response]:
@@ -91,7 +93,7 @@ class Client:
         try:
             # httpx drops the Authorization header when a redirect leaves the origin.
             with session.stream(
-                "GET" if body is None else "POST",
+                method or ("GET" if body is None else "POST"),
                 url,
                 headers={**self._headers(url), **(headers or {})},
                 content=body,
@@ -162,7 +164,8 @@ class Client:
         """Wait before the next attempt, or give up. Waits for quota have their own budget."""
         if number >= (attempts or limits.ATTEMPTS) and not failure.quota:
             raise UnavailableError(
-                f"cannot get {subject}: {failure}, {number} times in a row", self.outage_remedy
+                f"cannot {self.verb} {subject}: {failure}, {number} times in a row",
+                self.outage_remedy,
             ) from None
         self.budget.back_off(subject, failure, number, self.progress)
 

@@ -36,8 +36,8 @@ class Download:
         self.final_url: str | None = None
         """Where the redirects led."""
 
-    def read(self, start: int = 0) -> Iterator[bytes]:
-        if self._size - start <= limits.LARGE_FILE_BYTES:
+    def read(self, start: int = 0, *, one_connection: bool = False) -> Iterator[bytes]:
+        if one_connection or self._size - start <= limits.LARGE_FILE_BYTES:
             return self._span(start, self._size)
         return self._large(start)
 

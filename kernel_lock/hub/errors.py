@@ -122,4 +122,4 @@ def proxy_refusal(status: int, path: str, subject: str, server: str) -> RefusedE
 
 def mirror_refusal(status: int, subject: str) -> RefusedError:
     kind = NotFoundError if status == 404 else RefusedError
-    return kind(f"cannot get {subject}: HTTP {status}", "check the URL, and that it needs no login")
+    return kind(f"cannot get {subject}: HTTP {status}", "check the URL")

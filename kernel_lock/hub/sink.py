@@ -1,5 +1,6 @@
 """The one gate through which bytes come in, from any source."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -17,6 +18,12 @@ class BlobSink(ABC):
     def __init__(self, files: Mapping[str, Blob]) -> None:
         self.missing = {blob: path for path, blob in files.items()}
         """What has not arrived yet, each with a path that it has in its repository."""
+
+    def remainder(self) -> "BlobSink":
+        """For the next source, since threads of one that failed may still deliver to this."""
+        rest = copy.copy(self)
+        rest.missing = self.missing.copy()
+        return rest
 
     def offer(self, content: bytes, algorithm: str) -> None:
         """Keep `content` if it is one of the missing files."""

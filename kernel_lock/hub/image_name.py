@@ -1,0 +1,55 @@
+"""The address of a container image: `docker://HOST/REPOSITORY[:TAG][@DIGEST]`."""
+
+import re
+from dataclasses import dataclass
+
+from kernel_lock.errors import KernelLockError
+
+SCHEME = "docker://"
+DOCKER_HUB = "docker.io"
+
+_WORD = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_NAME = re.compile(
+    # As for Docker, a host has a dot or a port. There is no default one.
+    r"(?P<host>(?:localhost|[\w-]+(?:\.[\w-]+)+|[\w-]+(?=:)|\[::1\])(?::\d{1,5})?)"
+    rf"/(?P<repository>{_WORD}(?:/{_WORD})*)"
+    r"(?::(?P<tag>\w[\w.-]{0,127}))?"
+    r"(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    re.ASCII,
+)
+
+
+def names_an_image(location: str) -> bool:
+    return location.lower().startswith(SCHEME)
+
+
+@dataclass(frozen=True)
+class ImageName:
+    host: str
+    repository: str
+    tag: str | None = None
+    digest: str | None = None
+
+    @classmethod
+    def parse(cls, location: str) -> "ImageName":
+        text = location[len(SCHEME) :]
+        if match := _NAME.fullmatch(text):
+            return cls(**match.groupdict() | {"host": match["host"].lower()})
+        if "@" in text.replace("@sha256:", ""):
+            raise KernelLockError(
+                f"the address of an image can't hold a login: {SCHEME}***@{text.split('@')[-1]}",
+                "leave it out, and run `docker login`; a digest is written `@sha256:HEX`",
+            )
+        raise KernelLockError(
+            f"{location.partition('?')[0]} is not the address of an image",
+            f"write {SCHEME}HOST/REPOSITORY:TAG or {SCHEME}HOST/REPOSITORY@sha256:HEX, "
+            "with the repository in lower case",
+        )
+
+    @property
+    def reference(self) -> str:
+        return self.digest or self.tag or "latest"
+
+    def __str__(self) -> str:
+        tag, digest = self.tag and f":{self.tag}", self.digest and f"@{self.digest}"
+        return f"{SCHEME}{self.host}/{self.repository}{tag or ''}{digest or ''}"

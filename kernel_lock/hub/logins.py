@@ -1,0 +1,79 @@
+"""Logins for mirrors, and the hosts with which we may speak plain HTTP."""
+
+import base64
+import ipaddress
+import logging
+import netrc
+import os
+from urllib.parse import urlsplit
+
+from kernel_lock.errors import KernelLockError
+
+logger = logging.getLogger("kernel_lock.hub.logins")
+
+TOKENS = "KERNEL_LOCK_TOKENS"
+PLAIN_HTTP = "KERNEL_LOCK_PLAIN_HTTP"
+_DEFAULT_PORTS = {"http": ":80", "https": ":443"}
+
+
+def host_of(url: str) -> str:
+    """The host and any unusual port, as the variables name it."""
+    parts = urlsplit(url)
+    host = parts.netloc.rpartition("@")[2].lower()
+    return host.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ""))
+
+
+def allows_plain_http(url: str) -> bool:
+    if host_of(url) in (host.lower() for host in _items(PLAIN_HTTP)):
+        return True
+    name = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return name == "localhost"
+
+
+def may_carry_secrets(url: str) -> bool:
+    return urlsplit(url).scheme == "https" or allows_plain_http(url)
+
+
+def mirror_login(url: str) -> str | None:
+    """The `Authorization` that the user has set for this very host."""
+    if token := _tokens().get(host_of(url)):
+        return f"Bearer {token}"
+    if entry := _netrc_entries().get(urlsplit(url).hostname or ""):
+        user, _, password = entry
+        return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
+    return None
+
+
+def _tokens() -> dict[str, str]:
+    tokens = {}
+    for number, item in enumerate(_items(TOKENS), 1):
+        host, _, token = (part.strip() for part in item.partition("="))
+        if "/" in host or not (host and token.strip("=") and item.isascii() and item.isprintable()):
+            raise KernelLockError(
+                f"item {number} of {TOKENS} is not HOST=TOKEN",
+                "name each token's host, as in `mirror.example.com=TOKEN,10.0.0.5:8443=TOKEN`",
+            )
+        tokens[host.lower().removesuffix(_DEFAULT_PORTS["https"])] = token
+    return tokens
+
+
+def _netrc_entries() -> dict[str, tuple[str, str | None, str | None]]:
+    """By host. The entry `default` names none, so it goes to none."""
+    path = os.path.expanduser(os.environ.get("NETRC") or "~/.netrc")
+    try:
+        entries = netrc.netrc(path).hosts
+    except FileNotFoundError:
+        return {}
+    except (OSError, UnicodeError, netrc.NetrcParseError) as error:
+        # The parser's message quotes the file. And the mirror may well need no login.
+        reason = error.strerror if isinstance(error, OSError) else "its syntax is wrong"
+        logger.warning("cannot read %s: %s; going on without it", path, reason)
+        return {}
+    return {host.lower(): entry for host, entry in entries.items() if host != "default"}
+
+
+def _items(variable: str) -> list[str]:
+    return [item.strip() for item in os.environ.get(variable, "").split(",") if item.strip()]
