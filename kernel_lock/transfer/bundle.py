@@ -6,8 +6,9 @@ ever adds files. All of this is format 1, and so may never change: see `docs/for
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from kernel_lock.cache.layout import Layout, cache_root
@@ -27,7 +28,7 @@ class BundleFile:
     blobs: tuple[Blob, ...]
     builds: frozenset[str]
 
-    @property
+    @cached_property
     def path(self) -> str:
         listing = "".join(f"{blob}\n" for blob in self.blobs)
         return f"{FORMAT_FOLDER}/{hashlib.sha256(listing.encode()).hexdigest()}"
@@ -42,6 +43,20 @@ class BundleFile:
         )
 
 
+@dataclass(frozen=True)
+class CachedFile(BundleFile):
+    """A bundle file whose contents are in the cache."""
+
+    repo: str
+    places: Mapping[Blob, Path]
+
+    def read(self) -> Iterator[bytes]:
+        for blob in self.blobs:
+            place = self.places[blob]
+            with file_errors(f"read {place}"):
+                yield from blob.checked(read_chunks(place), _changed(place))
+
+
 def bundle_files(pin: Pin) -> Iterator[BundleFile]:
     """Small files that the same builds share go together. A large file goes alone."""
     for names, files in pin.file_groups().items():
@@ -53,19 +68,8 @@ def bundle_files(pin: Pin) -> Iterator[BundleFile]:
                 yield BundleFile((blob,), frozenset(names))
 
 
-def write_bundle(folder: str, selection: Selection) -> list[BundleFile]:
-    """Copy cached builds into a bundle. Returns the files that were not there, or not intact."""
-    if "://" in folder:
-        raise KernelLockError(
-            f"cannot write a bundle to the URL {without_secrets(folder)}",
-            "write it to a folder, and copy that with `aws s3 sync`, `rsync` or the like",
-        )
-    with file_errors(f"write the bundle at {folder}"):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        return [file for pin, builds in selection for file in _write(Path(folder), pin, builds)]
-
-
-def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFile]:
+def cached_files(pin: Pin, builds: Sequence[Build]) -> list[CachedFile]:
+    """The bundle files that these builds need."""
     snapshot = Layout(cache_root(), pin).snapshot
     places = {
         blob: snapshot / build.repo_path(path)
@@ -73,15 +77,33 @@ def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFi
         for path, blob in build.files.items()
     }
     names = {build.name for build in builds}
-    for file in bundle_files(pin):
+    return [
+        CachedFile(file.blobs, file.builds, pin.repo, places)
+        for file in bundle_files(pin)
+        if file.builds & names
+    ]
+
+
+def write_bundle(folder: str, selection: Selection) -> list[BundleFile]:
+    """Copy cached builds into a bundle. Returns the files that were not there, or not intact."""
+    if "://" in folder:
+        raise KernelLockError(
+            f"cannot write a bundle to the URL {without_secrets(folder)}",
+            "write it to a folder, and copy that with `aws s3 sync`, `rsync` or the like; "
+            "a container registry is written docker://HOST/REPOSITORY:TAG",
+        )
+    with file_errors(f"write the bundle at {folder}"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        return [file for pin, builds in selection for file in _write(Path(folder), pin, builds)]
+
+
+def _write(folder: Path, pin: Pin, builds: Sequence[Build]) -> Iterator[BundleFile]:
+    for file in cached_files(pin, builds):
         path = folder / file.path
-        if file.builds & names and not _is_intact(path, file):
+        if not _is_intact(path, file):
             path.parent.mkdir(exist_ok=True)
             with replacing(path) as output:
-                for blob in file.blobs:
-                    output.writelines(
-                        blob.checked(read_chunks(places[blob]), _changed(places[blob]))
-                    )
+                output.writelines(file.read())
             remove_abandoned(path)
             yield file
 

@@ -1,0 +1,97 @@
+"""A bundle as a container image: its documents, and pushing it. See `docs/formats.md`."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from kernel_lock import limits
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.image_name import ImageName
+from kernel_lock.hub.registry import INDEX, MANIFEST, Registry, digest_of
+from kernel_lock.hub.retry import RetryBudget
+from kernel_lock.targets.selection import Selection
+from kernel_lock.transfer.bundle import cached_files
+from kernel_lock.transfer.layers import Layer, plan_layers
+from kernel_lock.util.parallel import parallel_map
+from kernel_lock.util.progress import Progress
+
+CREATED_BY = "kernel-lock bundle"
+_CONFIG = "application/vnd.oci.image.config.v1+json"
+_LAYER = "application/vnd.oci.image.layer.v1.tar"
+# The files suit any machine, but a runtime refuses an image that doesn't name its own.
+_PLATFORMS = [{"os": "linux", "architecture": name} for name in ("amd64", "arm64")]
+
+
+@dataclass(frozen=True)
+class Push:
+    digest: str
+    layers: int
+    sent: list[int]
+    """The size of each layer that the registry lacked."""
+
+
+class _Stored(NamedTuple):
+    layer: Layer
+    digest: str
+    was_sent: bool
+
+
+def destination(location: str) -> ImageName:
+    image = ImageName.parse(location)
+    if image.digest:
+        raise KernelLockError(
+            f"cannot push to {image}: a digest follows from the content", "name a tag instead"
+        )
+    return image
+
+
+def push_image(image: ImageName, selection: Selection) -> Push:
+    """Push cached builds. The tag moves last, so a reader never meets half an image."""
+    registry = Registry(image, RetryBudget.for_command(), Progress(), push=True)
+
+    def store(layer: Layer) -> _Stored:
+        digest = digest_of(layer)
+        return _Stored(layer, digest, registry.put_blob(digest, layer.size, layer))
+
+    layers = plan_layers(cached_files(pin, builds) for pin, builds in selection)
+    stored = list(parallel_map(store, layers, workers=limits.BUNDLE_FILES_AT_ONCE))
+    manifests = [_push_manifest(registry, stored, platform) for platform in _PLATFORMS]
+    index = _encode({"schemaVersion": 2, "mediaType": INDEX, "manifests": manifests})
+    registry.put_manifest(image.reference, INDEX, index)
+    sent = [each.layer.size for each in stored if each.was_sent]
+    return Push(digest_of([index]), len(stored), sent)
+
+
+def _push_manifest(
+    registry: Registry, stored: Sequence[_Stored], platform: dict[str, str]
+) -> dict[str, Any]:
+    # Annotations would be the usual place for the offsets, but Docker's format drops them.
+    history = [
+        {"created_by": CREATED_BY, "comment": _encode(each.layer.offsets).decode()}
+        for each in stored
+    ]
+    rootfs = {"type": "layers", "diff_ids": [each.digest for each in stored]}
+    config = _encode({**platform, "config": {}, "rootfs": rootfs, "history": history})
+    registry.put_blob(digest_of([config]), len(config), [config])
+    layers = [
+        {"mediaType": _LAYER, "digest": each.digest, "size": each.layer.size} for each in stored
+    ]
+    manifest = _encode(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": _descriptor(_CONFIG, config),
+            "layers": layers,
+        }
+    )
+    registry.put_manifest(digest_of([manifest]), MANIFEST, manifest)
+    return {**_descriptor(MANIFEST, manifest), "platform": platform}
+
+
+def _descriptor(media_type: str, content: bytes) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest_of([content]), "size": len(content)}
+
+
+def _encode(document: object) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
