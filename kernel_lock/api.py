@@ -25,9 +25,10 @@ def sync(
 ) -> None:
     """Make the cache hold this machine's builds, as `kernel-lock sync` does.
 
-    `path` is found as by `activate`. `source` is a bundle's path or URL. With `distributed`,
-    every rank of the job must make this call, and each file is fetched once for them all.
-    With `strict`, a kernel that has no build is an error. Raises `KernelLockError`.
+    `path` is found as by `activate`. `source` is a bundle's path or URL, or a list of sources as
+    `--from` takes it. With `distributed`, every rank of the job must make this call, and each
+    file is fetched once for them all. With `strict`, a kernel that has no build is an error.
+    Raises `KernelLockError`.
     """
 
     def prepare() -> tuple[Cache, Selection]:

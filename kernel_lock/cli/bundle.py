@@ -4,42 +4,63 @@ from kernel_lock.cli import options, output
 from kernel_lock.cli.hub import open_cache
 from kernel_lock.cli.machines import describe, machines_named, warn_of_missing_builds
 from kernel_lock.cli.progress import fetch_progress
+from kernel_lock.hub.image_name import ImageName, names_an_image
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_project
+from kernel_lock.targets.selection import Selection
 from kernel_lock.text import byte_size, count
 from kernel_lock.transfer.bundle import write_bundle
 from kernel_lock.transfer.fill import fill_for_bundle
+from kernel_lock.transfer.image import destination, push_image
 
 
 @click.command()
 @click.argument(
-    "folder", type=click.Path(file_okay=False), metavar="DIR", callback=options.not_empty
+    "location", type=click.Path(file_okay=False), metavar="DIR|IMAGE", callback=options.not_empty
 )
 @options.targets
 @options.all_variants
 @options.python
-@options.source
+@options.sources
 @options.strict
 @options.lock
 def command(
-    folder: str,
+    location: str,
     targets: tuple[str, ...],
     all_variants: bool,
     python: str | None,
-    source: str | None,
+    sources: tuple[str, ...],
     strict: bool,
     lock: str | None,
 ) -> None:
     """It holds the builds of the declared targets, else this machine's. Writing into an
-    existing bundle only adds to it.
+    existing folder only adds to it.
+
+    IMAGE is docker://HOST/REPOSITORY:TAG. Its address by digest is printed.
     """
+    image = destination(location) if names_an_image(location) else None
     project = find_project(lock)
     machines = machines_named(targets, python, all_variants).or_else(project.targets)
     selection = machines.builds(read_lock(project.lock_path))
     with fetch_progress() as progress:
-        fill_for_bundle(open_cache(source, progress), selection, strict=strict)
+        fill_for_bundle(open_cache(sources, progress), selection, strict=strict)
+    warn_of_missing_builds(selection)
+    if image:
+        _push(image, selection)
+    else:
+        _write(location, selection)
+
+
+def _write(folder: str, selection: Selection) -> None:
     with output.busy("Writing the bundle"):
         written = write_bundle(folder, selection)
-    warn_of_missing_builds(selection)
     added = f"{count(len(written), 'file')} ({byte_size(sum(file.size for file in written))})"
     output.say("Bundled", f"{describe(selection)} in {folder}, adding {added}")
+
+
+def _push(image: ImageName, selection: Selection) -> None:
+    with output.busy("Pushing the bundle"):
+        push = push_image(image, selection)
+    sent = f"{len(push.sent)} of {count(push.layers, 'layer')} ({byte_size(sum(push.sent))})"
+    output.say("Bundled", f"{describe(selection)} in {image}, sending {sent}")
+    click.echo(f"{image.host}/{image.repository}@{push.digest}")

@@ -1,5 +1,7 @@
 """The one place where a command gets its settings and its client of the Hub."""
 
+from collections.abc import Sequence
+
 from kernel_lock.cache.cache import Cache
 from kernel_lock.hub.api import Api
 from kernel_lock.hub.client import HubClient
@@ -12,6 +14,7 @@ def open_api() -> Api:
     return Api(HubClient.for_command(Settings.from_environment()))
 
 
-def open_cache(bundle: str | None, progress: Progress) -> Cache:
+def open_cache(sources: Sequence[str], progress: Progress) -> Cache:
     settings = Settings.from_environment()
-    return cache_for_command(HubClient.for_command(settings, progress), bundle or settings.bundle)
+    client = HubClient.for_command(settings, progress)
+    return cache_for_command(client, *sources or [settings.bundle or ""])

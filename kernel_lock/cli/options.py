@@ -86,13 +86,15 @@ packages = click.option(
     help="An installed package or a folder of code, with all that it can ask for. Repeatable.",
 )
 all_variants = click.option("--all-variants", is_flag=True, help="Every build of every kernel.")
-source = click.option(
+sources = click.option(
     "--from",
-    "source",
+    "sources",
+    multiple=True,
     type=click.Path(),
-    metavar="BUNDLE",
-    callback=not_empty,
-    help="Fetch from this bundle, a path or a URL, and never from the Hub.",
+    metavar="SOURCES",
+    callback=lambda ctx, option, values: tuple(not_empty(ctx, option, each) for each in values),
+    help="Fetch from these alone, in order: bundles (a path, a URL or docker://IMAGE) and `hub`, "
+    "separated by commas. Repeatable.",
 )
 strict = click.option("--strict", is_flag=True, help="Fail if a kernel has no build for a machine.")
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would change; write nothing.")

@@ -17,7 +17,7 @@ from kernel_lock.transfer.fill import sync_job
 @options.targets
 @options.all_variants
 @options.python
-@options.source
+@options.sources
 @click.option("--distributed", is_flag=True, help="Under torchrun: fetch once for the whole job.")
 @options.strict
 @options.lock
@@ -25,7 +25,7 @@ def command(
     targets: tuple[str, ...],
     all_variants: bool,
     python: str | None,
-    source: str | None,
+    sources: tuple[str, ...],
     distributed: bool,
     strict: bool,
     lock: str | None,
@@ -36,7 +36,9 @@ def command(
 
     with fetch_progress() as progress:
         selection = sync_job(
-            lambda: (open_cache(source, progress), choose()), distributed=distributed, strict=strict
+            lambda: (open_cache(sources, progress), choose()),
+            distributed=distributed,
+            strict=strict,
         )
     warn_of_missing_builds(selection)
     if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.

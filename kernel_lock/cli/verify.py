@@ -11,11 +11,11 @@ from kernel_lock.project.discovery import find_lock
 
 @click.command()
 @click.option("--repair", is_flag=True, help="Fetch damaged files again, and remove stray ones.")
-@options.source
+@options.sources
 @options.json
 @options.lock
-def command(repair: bool, source: str | None, as_json: bool, lock: str | None) -> None:
+def command(repair: bool, sources: tuple[str, ...], as_json: bool, lock: str | None) -> None:
     pins = read_lock(find_lock(lock))
     with fetch_progress() as progress:
-        findings = list(verify_cache(open_cache(source, progress), pins, repair=repair))
+        findings = list(verify_cache(open_cache(sources, progress), pins, repair=repair))
     report(findings, as_json)

@@ -11,9 +11,9 @@ from kernel_lock.transfer.distributed import sync_across_ranks
 from kernel_lock.transfer.sources import allowed_source
 
 
-def cache_for_command(client: HubClient, bundle: str | None) -> Cache:
+def cache_for_command(client: HubClient, *sources: str | None) -> Cache:
     """Unlike the hook's, it always checks by hash."""
-    return Cache(allowed_source(client, bundle), progress=client.progress)
+    return Cache(allowed_source(client, *sources), progress=client.progress)
 
 
 def sync_job(

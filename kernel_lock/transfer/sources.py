@@ -1,13 +1,23 @@
 """Where missing bytes can come from. No source is trusted: the sink hashes what it sends."""
 
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from kernel_lock.cache.source import Source
+from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.client import Client, HubClient
 from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo, is_offline
-from kernel_lock.hub.sink import BlobSink
+from kernel_lock.hub.sink import BlobSink, WrongBytesError
 from kernel_lock.lock.model import Pin
+from kernel_lock.transfer.source_list import HUB, split_sources
+
+logger = logging.getLogger("kernel_lock.sources")
+
+# These go last from then on, or each kernel of a process would wait for them in turn.
+_out_of_reach: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -19,10 +29,62 @@ class HubSource:
         FileFetch(self.client, Repo.of(pin), pin.commit, sink).run()
 
 
-def allowed_source(client: HubClient, bundle: str | None) -> Source | None:
-    """A bundle if one is named, and then nothing else. Otherwise the Hub, unless offline."""
-    if bundle:
+class SourceList:
+    """Sources in order, each asked for what is still missing. A warm start opens none of them."""
+
+    def __init__(self, open_sources: Callable[[], Sequence[Source]]) -> None:
+        self._open_sources = open_sources
+
+    @cached_property
+    def _sources(self) -> Sequence[Source]:
+        return self._open_sources()
+
+    @property
+    def name(self) -> str:
+        return ", then ".join(source.name for source in self._sources)
+
+    def fetch(self, pin: Pin, sink: BlobSink) -> None:
+        failures: list[KernelLockError] = []
+        for source in sorted(self._sources, key=lambda source: source.name in _out_of_reach):
+            if failures:
+                logger.warning("%s; trying %s", failures[-1].cause, source.name)
+                sink = sink.remainder()
+            try:
+                return source.fetch(pin, sink)
+            except KernelLockError as failure:
+                failures.append(failure)
+                if isinstance(failure, UnavailableError):
+                    _out_of_reach.add(source.name)
+        raise failures[0] if len(failures) == 1 else _all_failed(pin, failures)
+
+
+def allowed_source(client: HubClient, *lists: str | None) -> Source | None:
+    """The sources that these lists name, and no other. Without any, the Hub, unless offline."""
+    if not any(lists):
+        return None if is_offline() else HubSource(client)
+
+    def open_sources() -> list[Source]:
         from kernel_lock.transfer.bundle_source import BundleSource
 
-        return BundleSource(bundle, Client(client.budget, client.progress))
-    return None if is_offline() else HubSource(client)
+        locations = [location for text in lists if text for location in split_sources(text)]
+        if not locations:
+            raise KernelLockError("the list of sources is empty", "name a bundle, or `hub`")
+        plain = Client(client.budget, client.progress)
+        return [
+            HubSource(client) if location == HUB else BundleSource(location, plain)
+            for location in locations
+        ]
+
+    return SourceList(open_sources)
+
+
+def _all_failed(pin: Pin, failures: Sequence[KernelLockError]) -> KernelLockError:
+    def numbered(texts: Iterable[str]) -> str:
+        return "; ".join(f"({number}) {text}" for number, text in enumerate(texts, 1))
+
+    # Processes that wait for us share such a failure, and don't each sit through the retries.
+    was_slow = any(isinstance(each, (UnavailableError, WrongBytesError)) for each in failures)
+    return (UnavailableError if was_slow else KernelLockError)(
+        f"no source has all of {pin.spec}: {numbered(each.cause for each in failures)}",
+        numbered(each.remedy for each in failures),
+    )

@@ -6,6 +6,7 @@ import pytest
 from kernel_lock.cache.cache import Cache
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import HubClient
+from kernel_lock.hub.mirror import MirrorClient
 from kernel_lock.lock.model import Lock
 from kernel_lock.settings import Settings
 from kernel_lock.targets.selection import Selection
@@ -59,7 +60,7 @@ def test_an_empty_bundle_is_refused():
         fill_for_bundle(Cache(), Selection(Lock()), strict=False)
 
 
-def test_a_large_file_resumes_from_a_static_server(bundle):
+def test_a_large_file_resumes_from_a_static_server(bundle, monkeypatch):
     def serve(request):
         content = (bundle / request.url.path[1:]).read_bytes()
         if request.headers.get("range") == f"bytes=1000-{len(content) - 1}":
@@ -67,6 +68,7 @@ def test_a_large_file_resumes_from_a_static_server(bundle):
         return reply(content)
 
     client, build = FakeClient(serve), PIN.builds["one"]
+    monkeypatch.setattr(MirrorClient, "_new_session", lambda _: client._new_session())
     cache = Cache(BundleSource("http://resumes.invalid", client))
     (staging := cache.layout(PIN).staging).mkdir(parents=True)
     (staging / f"{build.files['large.so'].digest}.killed").write_bytes(bytes(1000))

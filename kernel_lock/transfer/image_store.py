@@ -1,0 +1,100 @@
+"""Reading single files of a bundle from its image."""
+
+import json
+import re
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.errors import NotFoundError, RefusedError
+from kernel_lock.hub.registry import Registry
+from kernel_lock.transfer.bundle import BundleFile
+from kernel_lock.transfer.image import CREATED_BY
+from kernel_lock.util.fs import CHUNK_BYTES, split_stream
+from kernel_lock.util.parallel import once_per_argument
+
+_PUSH_AGAIN = "push it with `kernel-lock bundle`, or copy it with `skopeo copy --preserve-digests`"
+
+
+class _Place(NamedTuple):
+    layer: str
+    layer_size: int
+    media_type: str
+    offset: int
+
+
+class ImageStore:
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._image = registry.image
+        # Once, so that a tag which moves meanwhile can't mix two images.
+        self._places = once_per_argument(self._read_places)
+
+    def read(self, file: BundleFile, start: int = 0) -> Generator[bytes, None, None]:
+        place = self._places(self._image.reference).get(file.path)
+        if place is None:
+            raise NotFoundError(f"{file.path} is missing", _PUSH_AGAIN)
+        subject = f"{file.path} from {self._image}"
+        start, end = place.offset + start, place.offset + file.size
+        if start == end:
+            return
+        if place.media_type.endswith(".tar"):
+            chunks, before = self._registry.read_blob(place.layer, start, end, subject), 0
+        elif place.media_type.endswith("gzip"):  # Tools compress what they copy.
+            packed = self._registry.read_blob(place.layer, 0, place.layer_size, subject)
+            chunks, before = _gunzip(packed), start
+        else:
+            raise RefusedError(f"cannot get {subject}: it is in {place.media_type}", _PUSH_AGAIN)
+        parts = split_stream(chunks, [before, end - start])
+        next(parts)
+        yield from next(parts)
+
+    def _read_places(self, reference: str) -> dict[str, _Place]:
+        try:
+            manifest = json.loads(self._registry.manifest(reference))
+            if "manifests" in manifest:  # Each platform has the same layers.
+                manifest = json.loads(self._registry.manifest(_digest(manifest["manifests"][0])))
+            config = json.loads(self._registry.small_blob(_digest(manifest["config"])))
+            places = dict(_places_in(manifest, config))
+        except NotFoundError:
+            raise KernelLockError(
+                f"there is no image at {self._image}",
+                "check its address, or push it with `kernel-lock bundle`",
+            ) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            places = {}
+        if not places:
+            raise KernelLockError(f"{self._image} is not the image of a bundle", _PUSH_AGAIN)
+        return places
+
+
+def _places_in(manifest: Any, config: Any) -> Iterator[tuple[str, _Place]]:
+    steps = [step for step in config["history"] if not step.get("empty_layer")]
+    for step, layer in zip(steps, manifest["layers"], strict=True):
+        if step.get("created_by") == CREATED_BY:
+            facts = _digest(layer), int(layer["size"]), str(layer["mediaType"])
+            for path, offset in json.loads(step["comment"]).items():
+                yield path, _Place(*facts, max(0, int(offset)))
+
+
+def _digest(descriptor: Any) -> str:
+    """It becomes part of a URL."""
+    digest: str = descriptor["digest"]
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
+        raise ValueError(digest)
+    return digest
+
+
+def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Damage ends the stream early, so that the hash check names the file that it hit."""
+    inflater = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+    try:
+        for chunk in chunks:
+            while plain := inflater.decompress(chunk, CHUNK_BYTES):
+                yield plain
+                chunk = inflater.unconsumed_tail
+            if inflater.eof:
+                return
+    except zlib.error:
+        return
