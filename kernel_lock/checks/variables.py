@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.settings import Settings
+from kernel_lock.transfer.source_list import is_path, split_sources
 
 _TRUE = ("1", "on", "yes", "true")
 
@@ -45,9 +46,7 @@ def examine_variables() -> Iterator[Finding]:
     except KernelLockError as error:
         yield finding_of(error, "bad-setting")
     else:
-        if bundle and "://" not in bundle and not os.path.isdir(os.path.expanduser(bundle)):
-            message = f"KERNEL_LOCK_FROM={bundle} is no folder, so no file could be fetched"
-            yield Finding(code="setting", message=message, remedy="run `unset KERNEL_LOCK_FROM`")
+        yield from _absent_bundles(split_sources(bundle) if bundle else [])
     for name, applies, effect, severity in _VARIABLES:
         if name in os.environ and applies(os.environ[name].strip().lower()):
             yield Finding(
@@ -56,3 +55,14 @@ def examine_variables() -> Iterator[Finding]:
                 message=f"{name}={os.environ[name]} {effect}",
                 remedy=f"run `unset {name}`",
             )
+
+
+def _absent_bundles(sources: list[str]) -> Iterator[Finding]:
+    paths = filter(is_path, sources)
+    absent = [path for path in paths if not os.path.isdir(os.path.expanduser(path))]
+    if absent and absent == sources:
+        message = f"KERNEL_LOCK_FROM={','.join(absent)} is no folder, so no file could be fetched"
+        yield Finding(code="setting", message=message, remedy="run `unset KERNEL_LOCK_FROM`")
+    elif absent:
+        message = f"KERNEL_LOCK_FROM names {', '.join(absent)}, which is no folder"
+        yield Finding(code="setting", severity="note", message=message, remedy="check the path")

@@ -141,7 +141,12 @@ def export(location: str) -> str:
 
 def _export_paths() -> None:
     bundle = os.environ.get("KERNEL_LOCK_FROM", "").strip()
-    if bundle and "://" not in bundle:
+    if "," in bundle or bundle == "hub":
+        from kernel_lock.transfer.source_list import is_path, split_sources
+
+        sources = (_absolute(each) if is_path(each) else each for each in split_sources(bundle))
+        os.environ["KERNEL_LOCK_FROM"] = ",".join(sources) or bundle
+    elif bundle and "://" not in bundle:
         os.environ["KERNEL_LOCK_FROM"] = _absolute(bundle)
     if report := os.environ.get("KERNEL_LOCK_REPORT"):
         os.environ["KERNEL_LOCK_REPORT"] = _absolute(report)
