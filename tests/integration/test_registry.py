@@ -1,0 +1,242 @@
+"""Bundles as container images, in a real registry."""
+
+import hashlib
+import json
+import os
+import random
+import re
+import tarfile
+
+import pytest
+
+from dev.localhub import samples
+from dev.localhub.builder import build
+from tests.registry import (
+    BASIC,
+    PASSWORD,
+    USER,
+    Registry,
+    docker_config,
+    log_in,
+    skopeo_copy,
+    unpack,
+)
+from tests.support import HERE, RELU, ROCM, Box, publish
+
+LARGE = random.Random(0).randbytes(2_000_000)
+full = pytest.mark.full
+
+
+@pytest.fixture
+def box(tmp_path, hub, python_without_torch):
+    box = Box(tmp_path / "box", hub.url, python_without_torch)
+    files = samples.tiny("relu", variants=["sdk"], files={"shared.bin": LARGE})
+    only_rocm = {"__init__.py": b"", "shared.bin": LARGE, "rocm.so": LARGE[::-1]}
+    hub.publish(RELU, files | build("relu", "sdk-rocm", only_rocm))
+    box.cli("add", RELU)
+    return box
+
+
+@pytest.fixture
+def node(box):
+    """Another machine, with an empty cache."""
+    return box.elsewhere("node")
+
+
+@pytest.fixture
+def registry(tmp_path, request):
+    with Registry(tmp_path / "registry", **getattr(request, "param", {})) as running:
+        yield running
+
+
+@pytest.fixture
+def pushed(box, hub, registry):
+    """The image's address by digest. The Hub is gone."""
+    log_in(box, registry)
+    box.variables["SSL_CERT_FILE"] = str(registry.certificate)
+    result = box.cli("bundle", registry.image(), "--all-variants")
+    hub.stop()
+    return f"docker://{result.out.strip()}"
+
+
+def with_registry(*options):
+    return pytest.mark.parametrize("registry", options, indirect=True, ids=str)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in (folder / "v1").iterdir()}
+
+
+def layer_with(registry, text):
+    [layer] = (blob for blob in registry.blobs() if text in blob.read_bytes())
+    return layer
+
+
+@with_registry(
+    {},
+    pytest.param({"login": "basic"}, marks=full),
+    {"login": "bearer"},
+    pytest.param({"login": "basic", "tls": True}, marks=full),
+)
+def test_a_job_with_an_empty_cache_loads_with_the_hub_stopped(node, registry, pushed):
+    log_in(node, registry)
+    trust = {"SSL_CERT_FILE": registry.certificate}
+    assert node.load(KERNEL_LOCK_FROM=registry.image(), **trust) == "first"
+    assert len(LARGE) < registry.bytes_served() < len(LARGE) + 20_000  # Not ROCm's build.
+
+
+@full
+def test_a_digest_outlives_its_tag_and_is_checked(box, node, registry, pushed):
+    box.cli("bundle", registry.image(), "--target", ROCM)
+    assert f"lacks the build sdk of {RELU}" in node.refused("sync", "--from", registry.image())
+    node.cli("sync", "--from", pushed)
+
+    [index] = (blob for blob in registry.blobs() if blob.parent.name in pushed)
+    index.write_bytes(index.read_bytes().replace(b"arm64", b"s390x"))
+    assert "does not match sha256:" in box.elsewhere("late").refused("sync", "--from", pushed)
+
+
+@full
+def test_an_image_is_reproducible_and_can_be_filled_from_another(node, registry, pushed):
+    before = registry.blobs()
+    again = node.cli("bundle", registry.image("ml/kernels:2"), "--all-variants", "--from", pushed)
+    assert f"docker://{again.out.strip()}" == pushed and "sending 0 of 4 layers" in again.err
+    assert registry.blobs() == before
+
+
+@full
+@pytest.mark.parametrize("architecture", ["amd64", "arm64"])
+def test_copied_and_unpacked_it_is_a_folder_bundle(box, node, pushed, architecture):
+    folder = unpack(box, pushed, f"--override-arch={architecture}")
+    box.cli("bundle", "plain", "--all-variants")
+    assert os.listdir(folder) == ["v1"] and contents(folder) == contents(box.project / "plain")
+    assert node.load(KERNEL_LOCK_FROM=folder) == "first"
+
+
+@full
+@pytest.mark.parametrize("options", [["--format=v2s2"], ["--all", "--preserve-digests"]], ids=str)
+def test_a_copy_in_another_registry_works(box, node, pushed, tmp_path, options):
+    with Registry(tmp_path / "other") as other:
+        skopeo_copy(box, pushed, other.image(), *options)
+        is_compressed = any(blob.read_bytes().startswith(b"\x1f\x8b") for blob in other.blobs())
+        assert is_compressed == ("--preserve-digests" not in options)
+        assert node.load(KERNEL_LOCK_FROM=other.image()) == "first"
+
+
+@full
+def test_a_tampered_layer_is_refused_by_file_name(node, registry, pushed):
+    layer = layer_with(registry, b"MARK = 'first'")
+    layer.write_bytes(layer.read_bytes().replace(b"'first'", b"'wrong'"))
+    node.limits(FIRST_BACKOFF_SECONDS=0)
+    said = node.refused("sync", "--from", pushed)
+    assert re.search(r"build/sdk/__init__.py from v1/\w+ in .* does not match the lock", said)
+    assert not (node.build(variant="sdk") / "__init__.py").exists()
+
+
+@full
+@with_registry({"login": "basic"}, {"login": "bearer"})
+def test_a_missing_or_wrong_login_is_named_and_never_printed(node, registry, pushed):
+    assert f"has no login for {registry.host}" in node.refused("sync", "--from", pushed)
+    wrong = {"username": USER, "password": "wrong-secret"}
+    docker_config(node, {"auths": {f"https://{registry.host}/v2/": wrong}})
+    said = node.cli("sync", "--from", pushed, status=2).err
+    assert "was rejected" in said and "secret" not in said
+    docker_config(node, {"auths": {registry.host: {**wrong, "password": PASSWORD}}}, "other")
+    node.cli("sync", "--from", pushed, DOCKER_CONFIG=node.folder / "other")
+
+
+@full
+@with_registry({"login": "bearer"})
+def test_a_credential_helper_outranks_netrc_and_one_token_serves(node, registry, pushed):
+    helper = node.folder / "docker-credential-test"
+    answer = json.dumps({"Username": USER, "Secret": PASSWORD})
+    helper.write_text(f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {registry.host}' ] && echo '{answer}'\n")
+    helper.chmod(0o755)
+    docker_config(node, {"credHelpers": {registry.host: "test"}})
+    (node.folder / ".netrc").write_text("machine 127.0.0.1 login other password other")
+    registry.tokens.clear()
+    node.cli("sync", "--from", pushed, PATH=f"{node.folder}:{os.environ['PATH']}")
+    assert len(registry.tokens) == 1
+
+
+@full
+@with_registry({"login": "bearer"})
+def test_anyone_pulls_a_public_image_and_nobody_pushes_it(box, node, registry, pushed):
+    public = registry.image("public/kernels")
+    box.cli("bundle", public)
+    node.cli("sync", "--from", public)
+    assert f"cannot push {public}: Docker's config has no login" in node.refused("bundle", public)
+
+
+@full
+@with_registry({"login": "basic"})
+def test_what_is_wrong_with_an_address_or_the_setup_is_said(node, registry, pushed):
+    log_in(node, registry)
+    assert "there is no image at" in node.refused("sync", "--from", registry.image("ml/kernels:9"))
+    assert "name a tag" in node.refused("bundle", pushed)
+    (node.folder / ".docker" / "config.json").write_text(f'{{"auths": {BASIC}')
+    said = node.refused("sync", "--from", pushed)
+    assert "config.json" in said and BASIC not in said
+    node.prelude("import sys; sys.modules['oras'] = None")
+    assert "kernel-lock[registry]" in node.refused("sync", "--from", pushed)
+
+
+@full
+@with_registry({"login": "basic"})
+def test_a_warm_start_imports_no_client_and_needs_no_registry(node, registry, pushed):
+    log_in(node, registry)
+    node.cli("sync", "--from", pushed)
+    registry.close()
+    code = """
+        import kernels, sys
+        kernels.get_kernel("kernels-community/relu", version=1)
+        print([name for name in sys.modules if "oras" in name or name.endswith(".registry")
+               and name.startswith("kernel_lock")])
+    """
+    assert node.job(code, KERNEL_LOCK_FROM=f"/absent,{pushed},hub").out == "[]\n"
+
+
+@full
+def test_an_update_of_deep_gemm_sends_no_header_again(box, hub, registry):
+    spec, files = "kernels-community/deep-gemm@v2", samples.deep_gemm(variants=3)
+    hub.publish(spec, files)
+    box.cli("add", spec)
+    box.cli("bundle", registry.image(), "--all-variants")
+    before = registry.blobs()
+
+    prefix = f"build/{HERE}/"
+    own = {path.removeprefix(prefix): files[path] for path in files if path.startswith(prefix)}
+    del own["metadata.json"]
+    update = build("deep-gemm", HERE, own | {"__init__.py": b"", "_deep_gemm.so": LARGE[1:]})
+    assert sum(files[path] != content for path, content in update.items()) == 3
+    hub.publish(spec, files | update)
+    box.cli("update")
+    assert "sending 2 of" in box.cli("bundle", registry.image(), "--all-variants").err
+    sent = b"".join(blob.read_bytes() for blob in registry.blobs() - before)
+    assert b"// include/" not in sent and LARGE[1:] in sent
+    assert layer_with(registry, b"// include/cutlass 0\n") in before
+
+
+@full
+def test_fifty_kernels_fit_and_a_node_still_pulls_only_its_own(box, hub, registry):
+    specs = [f"kernels-community/op{number}@v1" for number in range(49)]
+    for spec in specs:
+        ballast = hashlib.sha256(spec.encode()).hexdigest()
+        files = {"shared.h": ballast.encode()}
+        publish(
+            hub,
+            spec,
+            variants=["sdk", "sdk-rocm", "sdk-xpu"],
+            files=files,
+            code=f"# {ballast * 200}",
+        )
+    box.cli("add", *specs)
+    box.cli("bundle", registry.image(), "--all-variants")
+    layers = [blob for blob in registry.blobs() if tarfile.is_tarfile(blob)]
+    assert 50 < len(layers) <= 100
+
+    node = box.elsewhere("node")
+    node.cli("sync", "--from", registry.image())
+    cached = sum(blob.stat().st_size for blob in node.cache.glob("*/blobs/*"))
+    assert cached < registry.bytes_served() < cached + 100_000
+    box.elsewhere("pod").cli("sync", "--all-variants", "--from", unpack(box, registry.image()))
