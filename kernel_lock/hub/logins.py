@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import netrc
 import os
-from urllib.parse import urlsplit
+import re
 
 from kernel_lock.errors import KernelLockError
 
@@ -18,15 +18,16 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 def host_of(url: str) -> str:
     """The host and any unusual port, as the variables name it."""
-    parts = urlsplit(url)
-    host = parts.netloc.rpartition("@")[2].lower()
-    return host.removesuffix(_DEFAULT_PORTS.get(parts.scheme, ""))
+    # Not `urlsplit`, which refuses a password with a bracket.
+    scheme, _, rest = url.lower().partition("://")
+    host = re.split("[/?#]", rest)[0].rpartition("@")[2]
+    return host.removesuffix(_DEFAULT_PORTS.get(scheme, ""))
 
 
 def allows_plain_http(url: str) -> bool:
     if host_of(url) in (host.lower() for host in _items(PLAIN_HTTP)):
         return True
-    name = urlsplit(url).hostname or ""
+    name = _name_of(url)
     try:
         return ipaddress.ip_address(name).is_loopback
     except ValueError:
@@ -34,17 +35,21 @@ def allows_plain_http(url: str) -> bool:
 
 
 def may_carry_secrets(url: str) -> bool:
-    return urlsplit(url).scheme == "https" or allows_plain_http(url)
+    return url.lower().startswith("https://") or allows_plain_http(url)
 
 
 def mirror_login(url: str) -> str | None:
     """The `Authorization` that the user has set for this very host."""
     if token := _tokens().get(host_of(url)):
         return f"Bearer {token}"
-    if entry := _netrc_entries().get(urlsplit(url).hostname or ""):
+    if entry := _netrc_entries().get(_name_of(url)):
         user, _, password = entry
         return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
     return None
+
+
+def _name_of(url: str) -> str:
+    return re.sub(r":\d+$", "", host_of(url)).strip("[]")
 
 
 def _tokens() -> dict[str, str]:

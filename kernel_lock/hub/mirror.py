@@ -16,10 +16,7 @@ class MirrorClient(Client):
 
     @cached_property
     def _login(self) -> str | None:
-        try:
-            return mirror_login(self._url)
-        except ValueError:  # No URL, as the request will say.
-            return None
+        return mirror_login(self._url)
 
     def _headers(self, url: str) -> dict[str, str]:
         headers = super()._headers(url)

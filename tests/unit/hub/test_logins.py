@@ -77,6 +77,7 @@ def test_plain_http_is_for_loopback_or_by_choice(monkeypatch, host, allowed):
         ("a.invalid:8443", "Bearer two"),
         ("n.invalid:8443", f"Basic {ME}"),
         ("sub.a.invalid", None),
+        ("a.invalid:[x@other.invalid", None),
         ("default", None),
     ],
 )
