@@ -29,7 +29,7 @@ SUMMARIES = {
     "doctor": "Find what would stop a job in this environment.",
     "list": "Show what is locked, and what is cached.",
     "target": "Print this machine's target.",
-    "bundle": "Write the locked files as a static mirror.",
+    "bundle": "Write the locked files to a folder, or push them as an image.",
     "prune": "Free the space of builds that this lock no longer names.",
     "import": "Convert the JSON lock of the `kernels` package.",
     "export": "Print the pins as a JSON lock of `kernels`, or as an SBOM.",

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import requests
-from oras.auth.token import TokenAuth  # type: ignore[import-untyped]
-from oras.auth.utils import get_basic_auth, parse_auth_header  # type: ignore[import-untyped]
+from oras.auth.token import TokenAuth
+from oras.auth.utils import get_basic_auth, parse_auth_header
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import public_part, usual_timeout
