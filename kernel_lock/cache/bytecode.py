@@ -3,7 +3,7 @@
 import glob
 from contextlib import suppress
 
-from kernel_lock.cache.scan import BuildScan, stamp
+from kernel_lock.cache.damage import BuildScan, stamp
 from kernel_lock.util.fs import unique_name
 
 

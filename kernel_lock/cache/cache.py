@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Literal
 
 from kernel_lock import limits
+from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.install import Installer, still_damaged
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.locks import repo_lock
 from kernel_lock.cache.notes import note_use
 from kernel_lock.cache.receipts import drop_receipt, has_receipt
-from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.staging import sweep
 from kernel_lock.cache.writer import writing

@@ -11,10 +11,10 @@ from typing import Literal
 
 from kernel_lock import limits
 from kernel_lock.cache.bytecode import drop_bytecode
+from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.notes import notes_of_fetch
 from kernel_lock.cache.receipts import drop_receipt, write_receipt
-from kernel_lock.cache.scan import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.writer import SpaceFreedError, Writer, remove_file, writing
 from kernel_lock.errors import KernelLockError, file_errors

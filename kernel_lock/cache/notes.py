@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from kernel_lock.cache.damage import BuildScan
 from kernel_lock.cache.layout import Layout
-from kernel_lock.cache.scan import BuildScan
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from kernel_lock.cache.damage import BuildScan
 from kernel_lock.cache.layout import RepoLayout
-from kernel_lock.cache.scan import BuildScan
 from kernel_lock.util.fs import private_folder
 
 # A file this young could be written again without its times changing, on a coarse clock.

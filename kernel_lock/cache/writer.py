@@ -15,9 +15,9 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
+from kernel_lock.cache.damage import FileVerifier
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.notes import Note
-from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.staging import Staging, sweep
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.scan import FileVerifier
+from kernel_lock.cache.damage import FileVerifier
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding, finding_of
 from kernel_lock.lock.model import Build, Lock, Pin

@@ -8,7 +8,7 @@ from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.review.changes import Change, changes_between
 from kernel_lock.review.facts import FactChange, fact_changes
 from kernel_lock.review.files import FileChange, Version, file_changes, new_binaries
-from kernel_lock.targets.ranking import choose
+from kernel_lock.targets.build_choice import choose
 from kernel_lock.targets.target import Target
 
 BuildStatus = Literal["lost", "gained", "changed", "unchanged"]

@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.state import kernel_state
+from kernel_lock.cache.summary import kernel_state
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import DECLARED, PROJECT, Need
 from kernel_lock.lock.condition import EVERYWHERE

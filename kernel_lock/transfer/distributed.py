@@ -11,9 +11,9 @@ from operator import or_
 
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.damage import FileVerifier
 from kernel_lock.cache.install import CacheSink, cache_write_errors
 from kernel_lock.cache.layout import cache_root
-from kernel_lock.cache.scan import FileVerifier
 from kernel_lock.cache.writer import writing
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
@@ -22,7 +22,7 @@ from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.writer import render_lock
 from kernel_lock.targets.selection import Selection
 from kernel_lock.text import some
-from kernel_lock.transfer.ranks import Ranks, joined
+from kernel_lock.transfer.process_group import Ranks, joined
 from kernel_lock.util.fs import read_chunks, split_stream, unique_name
 from kernel_lock.util.progress import Progress
 

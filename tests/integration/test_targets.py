@@ -5,7 +5,7 @@ import random
 from dataclasses import replace
 
 from dev.localhub import samples
-from kernel_lock.targets.ranking import choose
+from kernel_lock.targets.build_choice import choose
 from kernel_lock.targets.target import Target
 from kernel_lock.targets.variant import dotted, parse_release
 from tests import environments

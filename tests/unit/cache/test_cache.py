@@ -5,8 +5,8 @@ import json
 import pytest
 
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.scan import Damage
-from kernel_lock.cache.state import kernel_state
+from kernel_lock.cache.damage import Damage
+from kernel_lock.cache.summary import kernel_state
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import Lock
 from kernel_lock.targets.selection import Selection, select_all

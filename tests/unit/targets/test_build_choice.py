@@ -1,6 +1,6 @@
 import pytest
 
-from kernel_lock.targets.ranking import choose, mismatches, supports_gpu
+from kernel_lock.targets.build_choice import choose, mismatches, supports_gpu
 from kernel_lock.targets.target import Target
 from tests.unit.make import CUDA
 
