@@ -5,7 +5,7 @@ import click
 from kernel_lock.cli import options, outcome
 from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.discovery import find_project
-from kernel_lock.resolve import operations
+from kernel_lock.resolve.update import move_pins
 
 
 @click.command()
@@ -30,9 +30,7 @@ def command(
     lock: str | None,
 ) -> None:
     """All pins, or those named. A NAME may leave out the publisher or the ref."""
-    update = partial(
-        operations.update, names=names, precise=precise, allow_lost_targets=allow_lost_targets
-    )
+    update = partial(move_pins, names=names, precise=precise, allow_lost_targets=allow_lost_targets)
     outcome.change_project(
         find_project(lock),
         update,
