@@ -57,17 +57,19 @@ class History:
         others = ", and no earlier commit will do" if tried or floor is None else ""
         raise ForbiddenError(f"{wanted} at {head.id[:7]} {why}{others}", _NAME_A_COMMIT)
 
-    def lingering_builds(self, old: Pin, new: Pin) -> Iterator[str]:
+    def lingering_builds(self, old: Pin | None, new: Pin) -> Iterator[str]:
         """An upload replaces only some builds, so a fix can leave others as they were denied."""
         repo, names = Repo.of(new), (new.repo, new.spec.repo)
-        if old.commit == new.commit or repo != Repo.of(old) or not self._policy.denied_in(*names):
+        old = old if old and Repo.of(old) == repo else None
+        floor = [old.commit] if old else []
+        if new.commit in floor or not self._policy.denied_in(*names):
             return
         with suppress(KernelLockError):  # This is advice, and no reason to fail.
             passed = (entry.id for entry in self._api.history(repo, new.commit))
-            for commit in chain(takewhile(lambda each: each != old.commit, passed), [old.commit]):
+            for commit in chain(takewhile(lambda each: each not in floor, passed), floor):
                 if self._policy.denies(commit, *names):
                     denied = self._listing(Commit(repo, commit)).builds
-                    good = old.builds if commit != old.commit else {}
+                    good = old.builds if old and commit != old.commit else {}
                     if same := sorted(_same(new.builds, denied) - _same(new.builds, good)):
                         yield (
                             f"{new.spec} at {new.short_commit} still has "

@@ -18,6 +18,7 @@ from kernel_lock.resolve.builds import Listing, list_builds
 from kernel_lock.resolve.history import History
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.origins import with_origins
+from kernel_lock.resolve.precise import refuse_if_too_new
 from kernel_lock.resolve.rules import ForbiddenError
 from kernel_lock.resolve.signatures import SignatureCheck
 from kernel_lock.text import command
@@ -130,8 +131,7 @@ class Pinner:
         if refusal := rules.refusal(self._policy, pin, instead_of=old if would_stay else None):
             return refusal
         pin = rules.without_forbidden(self._policy, pin)
-        if old:
-            self._remarks[spec] += self._history.lingering_builds(old, pin)
+        self._remarks[spec] += self._history.lingering_builds(old, pin)
         return pin
 
     def _with_allowed_builds(self, pin: Pin) -> Pin:
@@ -163,6 +163,10 @@ class Pinner:
                 f'to keep its pin, add the override "{spec}" = "{old.repo}@{old.commit}"; '
                 f"to drop it, run `{command('remove', spec)}`",
             ) from None
+        # The project answers for a commit that it names. A publisher's choice must wait too.
+        is_anothers_choice = wanted.looks_like_commit and spec not in self._declarations.roots
+        if is_anothers_choice and not old and self._policy.exclude_newer:
+            refuse_if_too_new(self._api, spec, head, self._policy.exclude_newer)
         destination = self._destination(head)
         # A redirect is a commit like any other, until a pin has followed it.
         if not (old and destination and destination.repo == Repo.of(old)):
@@ -170,6 +174,9 @@ class Pinner:
             destination = destination if commit == head else self._destination(commit)
             if destination is None:
                 return commit
+            if self._policy.denies(commit.id, commit.repo.id, wanted.repo):
+                cause = f"{wanted} at {commit.id[:7]}, a redirect, is in `deny`"
+                raise ForbiddenError(cause, "name a commit in an override")
         return self._admitted(spec, wanted, destination)
 
     def _destination(self, commit: Commit) -> Commit | None:

@@ -7,6 +7,7 @@ from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.errors import RefusedError
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.model import Pin
+from kernel_lock.lock.spec import Spec
 from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.origins import stated_versions
@@ -16,15 +17,15 @@ from kernel_lock.text import some
 _FOR_ONCE = "to take it all the same, pass `--exclude-newer '0 days'`"
 
 
-def refuse_if_too_new(api: Api, pin: Pin, cutoff: Cutoff) -> None:
+def refuse_if_too_new(api: Api, spec: Spec, commit: Commit, cutoff: Cutoff) -> None:
     try:
-        entry = next(api.history(Repo.of(pin), pin.commit))
+        entry = next(api.history(commit.repo, commit.id))
     except RefusedError:
-        cause = f"the Hub gives no history of {pin.spec}, which {cutoff} needs"
+        cause = f"the Hub gives no history of {spec}, which {cutoff} needs"
         raise ForbiddenError(cause, _FOR_ONCE) from None
     if not cutoff.admits(entry.date):
         raise ForbiddenError(
-            f"{pin.spec} at {pin.short_commit} of {entry.date:%Y-%m-%d} is too new for {cutoff}",
+            f"{spec} at {commit.id[:7]} of {entry.date:%Y-%m-%d} is too new for {cutoff}",
             _FOR_ONCE,
         )
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.hub.api import Commit
+from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.model import Lock
 from kernel_lock.lock.spec import Spec
 from kernel_lock.resolve.draft import Draft
@@ -28,7 +30,9 @@ def move_pins(
     for spec in draft.commits.keys() & new.pins.keys():
         pin, old = new.pins[spec], draft.old.pins.get(spec)
         if draft.exclude_newer and not (old and old.commit == pin.commit):
-            refuse_if_too_new(draft.api, pin, draft.exclude_newer)
+            refuse_if_too_new(
+                draft.api, spec, Commit(Repo.of(pin), pin.commit), draft.exclude_newer
+            )
         draft.outcome.warnings += doubts(draft.api, draft.locator, pin)
     if not allow_lost_targets and (
         lost := lost_targets(draft.old, new, draft.declarations.targets)
