@@ -45,8 +45,9 @@ def report(outcome: Outcome, dry_run: bool = False) -> None:
     changes = [each.change for each in comparisons]
     for subject, reason in outcome.skipped.items():
         output.say("Skipped", f"{subject}: {reason}", "yellow")
+    is_update = any(change.verb == "update" for change in changes)
     for comparison in comparisons:
-        _report_change(comparison, dry_run)
+        _report_change(comparison, dry_run, is_update)
     for spec, reason in sorted(outcome.kept.items()):
         output.say("Kept", f"{spec} {outcome.new.pins[spec].short_commit}: {reason}", "yellow")
     for note in outcome.notes:
@@ -60,13 +61,14 @@ def report(outcome: Outcome, dry_run: bool = False) -> None:
         output.say("Nothing to change")
 
 
-def _report_change(comparison: Comparison, dry_run: bool) -> None:
+def _report_change(comparison: Comparison, dry_run: bool, is_update: bool) -> None:
     change = comparison.change
     done, colour = _VERBS[change.verb]
     output.say(change.verb.title() if dry_run else done, f"{change.spec} {change.summary}", colour)
-    if change.verb == "update":
+    if is_update and change.new and change.comes_unasked:
         for line in notable_lines(comparison):
             output.say(f"  ! {line.label}", f"{line.text}  {line.aside}", "yellow")
+    if change.verb == "update":
         for name in change.gained:
             output.say("  +", name, "green")
         for name in change.lost:

@@ -17,6 +17,8 @@ def read_base(base: str, lock_path: Path) -> Lock | None:
         return read_lock(Path(base))
     path = Path(os.path.realpath(lock_path))
     tree = _git(path, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{base}^{{tree}}")
+    if tree.returncode and base == "HEAD" and not tree.stderr:  # Nothing is committed yet.
+        return None
     if tree.returncode:
         reason = f" ({_complaint(tree)})" if tree.stderr else ""
         raise KernelLockError(f"`{base}` is neither a file nor a git revision{reason}", _REMEDY)

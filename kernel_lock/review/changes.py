@@ -18,6 +18,11 @@ class Change:
     new: Pin | None = None
 
     @property
+    def comes_unasked(self) -> bool:
+        """Whether this code arrives by a publisher's choice: as an update, or a new dependency."""
+        return bool(self.old or (self.new and self.new.required_by))
+
+    @property
     def gained(self) -> list[str]:
         return sorted(_build_names(self.new) - _build_names(self.old))
 

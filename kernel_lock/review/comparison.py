@@ -46,7 +46,7 @@ def _comparison(change: Change, targets: Sequence[Target]) -> Comparison:
         builds=_build_changes(old, new, targets),
         facts=fact_changes(old, new),
         files=file_changes(old, new),
-        new_binaries=list(new_binaries(old, new).values()) if old else [],
+        new_binaries=list(new_binaries(old, new).values()) if change.comes_unasked else [],
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from kernel_lock.lock.model import Build, Pin
 from kernel_lock.lock.origin import web_address
+from kernel_lock.review.files import peers
 
 NOT_RECORDED = "not recorded"
 
@@ -66,15 +67,16 @@ def _trust(pin: Pin) -> Values:
 
 
 def _changes_of(fact: str, old: Pin | None, new: Pin) -> Iterator[FactChange]:
-    """A new build is told of where it differs from all the old ones."""
+    """A new build is told of where it differs from all its peers."""
     read, before = _FACTS[fact], old.builds if old else {}
-    seen = {read(build) for build in before.values()}
-    anywhere = tuple(dict.fromkeys(value for values in sorted(seen) for value in values))
     groups = defaultdict(list)
     for name, build in new.builds.items():
         base, now = before.get(name), read(build)
-        if base and fact in _ORIGIN and base.metadata == build.metadata:
-            continue  # Only one of the locks may record it.
+        is_filled_in = base and base.lacks_origin != build.lacks_origin
+        if base and is_filled_in and fact in _ORIGIN and base.metadata == build.metadata:
+            continue
+        seen = {read(each) for each in peers(build, old)}
+        anywhere = tuple(dict.fromkeys(value for values in sorted(seen) for value in values))
         was = read(base) if base else anywhere
         if was != now and (base or now not in seen) and (now or was != (NOT_RECORDED,)):
             link = _comparison(base, build) if base and fact == "source_commit" else None

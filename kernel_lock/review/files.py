@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import SIGNATURE, Build, Pin
+from kernel_lock.targets.variant import parse_variant
 
 _BINARY = re.compile(
     r"\.(so(\.\d+)*|pyd|dll|dylib|exe|a|o|lib|cubin|fatbin|hsaco|co|metallib|spv|zip|whl|bin)$"
@@ -55,17 +56,28 @@ def is_binary(path: str, blob: Blob) -> bool:
     return bool(_BINARY.search(path)) or not (blob.in_git or path.endswith(".py"))
 
 
+def peers(build: Build, old: Pin | None) -> list[Build]:
+    """The old builds that a new one is compared with: those for its backend, if there are any."""
+
+    def backend(each: Build) -> str | None:
+        return variant.backend if (variant := parse_variant(each.name)) else None
+
+    builds = list(old.builds.values()) if old else []
+    return [each for each in builds if backend(each) == backend(build)] or builds
+
+
 def file_changes(old: Pin | None, new: Pin) -> list[FileChange]:
     """Each once, however many builds share it.
 
-    A new build is compared with the most similar old one, less what any old one had.
+    A new build is compared with the most similar of its peers, less what any of them had.
     """
     before = old.builds if old else {}
-    known = {file for build in before.values() for file in build.files.items()}
     groups: defaultdict[object, list[tuple[Version | None, Version | None, str]]]
     groups = defaultdict(list)
     for name, build in new.builds.items():
-        base = before.get(name) or _most_similar(build, list(before.values()))
+        others = [] if name in before else peers(build, old)
+        known = {file for each in others for file in each.files.items()}
+        base = before.get(name) or _most_similar(build, others)
         for was, now in _pairs(base, build):
             if name in before or (now and (now.path, now.blob) not in known):
                 groups[was and was[:2], now and now[:2]].append((was, now, name))
@@ -75,14 +87,14 @@ def file_changes(old: Pin | None, new: Pin) -> list[FileChange]:
     return sorted(changes, key=lambda change: (change.path, change.builds))
 
 
-def new_binaries(old: Pin, new: Pin) -> dict[str, list[Version]]:
+def new_binaries(old: Pin | None, new: Pin) -> dict[str, list[Version]]:
     """Those that are no rebuild of one that was there, by their name without the build's id."""
-    anywhere = {name for build in old.builds.values() for name in _binaries(build)}
     found: defaultdict[str, list[Version]] = defaultdict(list)
     for build in new.builds.values():
-        before = _binaries(old.builds[build.name]) if build.name in old.builds else None
+        bases = [old.builds[build.name]] if old and build.name in old.builds else peers(build, old)
+        before = [*map(_binaries, bases)]
         for name, paths in _binaries(build).items():
-            had = paths if before is None and name in anywhere else (before or {}).get(name, [])
+            had = max((each.get(name, []) for each in before), key=len, default=[])
             if len(paths) > len(had):
                 found[name] += [
                     Version(path, build.files[path], build) for path in paths if path not in had

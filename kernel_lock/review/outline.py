@@ -62,6 +62,9 @@ class Section:
 def notable_lines(comparison: Comparison) -> list[Line]:
     """What a person must not miss, even without the files."""
     lines = [line for line in _fact_lines(comparison) if line.is_notable]
+    old, new = comparison.change.old, comparison.change.new
+    if old and new and old.repo.lower() != new.repo.lower():
+        lines.append(Line("repository", f"{old.repo} -> {new.repo}", is_notable=True))
     for versions in comparison.new_binaries:
         text = f"{some(_paths(versions), 2)} ({_sizes(versions)})"
         where = _where({each.build.name for each in versions}, comparison)
@@ -72,6 +75,9 @@ def notable_lines(comparison: Comparison) -> list[Line]:
 def summary_lines(diff: KernelDiff, base: str, full: bool) -> Iterator[Line]:
     comparison = diff.comparison
     yield from notable_lines(comparison)
+    for patch in diff.patches if comparison.change.comes_unasked else ():
+        if patch.omitted == "binary" and not (patch.file.is_binary or patch.file.old):
+            yield Line("new binary", patch.file.path, is_notable=True)  # Only its content told.
     yield from (Line("warning", text, is_notable=True) for text in comparison.change.warnings())
     yield from (Line("not shown", gap, is_notable=True) for gap in diff.gaps)
     yield from _commit_lines(diff, full)
@@ -116,7 +122,7 @@ def _fact_lines(comparison: Comparison) -> Iterator[Line]:
             new if is_new else f"{old} -> {new}",
             _where(fact.builds, comparison),
             fact.link,
-            is_notable=not is_new and _is_notable(fact),
+            is_notable=comparison.change.comes_unasked and _is_notable(fact),
         )
 
 
@@ -126,7 +132,7 @@ def _is_notable(fact: FactChange) -> bool:
     if fact.fact in ("source", "signer"):
         return bool(fact.old and fact.new) and fact.old != (NOT_RECORDED,)
     if fact.fact == "archs":  # With none stated, a build is taken to run on any.
-        return bool(fact.new and set(fact.old).difference(fact.new))
+        return bool(fact.new and (not fact.old or set(fact.old).difference(fact.new)))
     return fact.fact == "license"
 
 

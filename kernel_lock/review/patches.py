@@ -75,12 +75,17 @@ def patch_of(file: FileChange, contents: Mapping[Blob, bytes], most_bytes: int) 
         return Patch(file, omitted=reason)
     if any(each.blob.size and each.blob not in contents for each in file.versions):
         return Patch(file, omitted="unavailable")
-    if b"\0" in contents.get(file.versions[-1].blob, b"") and not file.path.endswith(".py"):
+    if not (_is_text(contents.get(file.versions[-1].blob, b"")) or file.path.endswith(".py")):
         return Patch(file, omitted="binary")
     old, new = (_lines(each, contents) for each in (file.old, file.new))
     context = 1 if file.path == METADATA else 3
     lines = list(difflib.unified_diff(old, new, n=context, lineterm=""))[2:]
     return Patch(file, lines, is_id_only=_is_id_only(file, old, new))
+
+
+def _is_text(content: bytes) -> bool:
+    """One stray NUL must not hide a header from a review."""
+    return content.count(b"\0") * 100 <= len(content) + 100
 
 
 def merged(patches: Iterable[Patch]) -> list[Patch]:
@@ -103,7 +108,7 @@ def _is_id_only(file: FileChange, old: list[str], new: list[str]) -> bool:
     stems = {match and match[1] for match in map(_BUILD_ID.fullmatch, ids)}
     if len(set(ids)) != 2 or len(stems) != 1 or None in stems or file.path == METADATA:
         return False
-    return [line.replace(ids[0], ids[1]) for line in old] == new
+    return old != new and [line.replace(ids[0], ids[1]) for line in old] == new
 
 
 def _lines(version: Version | None, contents: Mapping[Blob, bytes]) -> list[str]:

@@ -433,3 +433,51 @@ def test_the_sbom_is_the_same_on_any_machine_and_needs_no_hub(updated, hub):
     assert kernel["licenses"] == [{"license": {"id": "AGPL-3.0-only"}}]
     assert kernel["version"] == updated.bad
     assert Blob.of(bytes(48_000), "sha256").digest in text and hub.url not in text
+
+
+# What a publisher chooses is held to the policy too.
+
+
+@pytest.mark.full
+def test_a_denied_redirect_is_not_followed(box, hub):
+    upload(hub)
+    upload(hub, spec=GELU)
+    box.cli("add", RELU)
+    before = box.commits()
+    status = b'kind = "redirect"\ndestination = "kernels-community/gelu"\nrevision = "v1"'
+    redirect = hub.publish(RELU, {"kernel-status.toml": status})
+    box.declare(RELU, extra=f'deny = ["kernels-community/relu@{redirect}"]')
+    assert "a redirect, is in `deny`" in box.cli("update").err and box.commits() == before
+
+
+@pytest.mark.full
+def test_a_dependency_by_commit_must_be_old_enough_too(box, hub):
+    fresh = upload(hub, spec=GELU, days=0)
+    needs = {"kernel-depends": [{"repo-id": "kernels-community/gelu", "revision": fresh}]}
+    upload(hub, metadata=needs)
+    box.declare(RELU, extra='exclude-newer = "7 days"')
+    assert "is too new" in box.refused("lock")
+
+
+@pytest.mark.full
+def test_a_first_lock_names_builds_that_a_denied_commit_left(box, hub):
+    bad = upload(hub, "bad", variants=("sdk", CUDA))
+    upload(hub, "fixed", days=20)
+    box.declare(RELU, extra=f'deny = ["kernels-community/relu@{bad}"]')
+    assert f"of the denied {bad[:7]}: {CUDA}" in box.cli("lock").err
+
+
+@pytest.mark.full
+def test_nothing_hides_in_a_new_dependency_a_nameless_binary_or_behind_a_nul(box, hub):
+    upload(hub, files={"k.h": b"int a;\n"})
+    box.cli("add", RELU)
+    git(box, "init")
+    assert "every kernel is new" in box.cli("diff").err
+    commit(box)
+    upload(hub, spec=BASE, files={"libx.so": b"x"}, metadata={"license": "AGPL-3.0-only"})
+    files = {"k.h": b"// \0\nint b;\n", "helper": b"\x7fELF" + bytes(60)}
+    upload(hub, "next", files=files, metadata=depends_on(BASE))
+    assert {"! licence AGPL-3.0-only", "! new binary libx.so (1 B)"} < {
+        *lines(box.cli("update").err)
+    }
+    assert {"! new binary helper", "+int b;"} < {*lines(box.cli("diff").out)}

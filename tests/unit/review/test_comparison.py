@@ -111,3 +111,19 @@ def test_source_commits_of_one_repository_get_a_link(source, link):
     old = build("sdk", FILES, source=SOURCE, source_commit=A)
     new = build("sdk", FILES, source=source, source_commit=B)
     assert comparison([old], [new]).facts[-1].link == link
+
+
+def test_a_new_build_is_held_to_the_old_ones_for_its_own_backend():
+    rocm = build(CUDA.replace("cu128", "rocm64"), {"g.py": "g", "libx.so": "x"}, license="AGPL-3.0")
+    old = [build(CUDA, FILES), rocm]
+    new = build(CUDA.replace("cu128", "cu130"), {"g.py": "g", "libx.so": "x"}, license="AGPL-3.0")
+    assert [label for label, _ in notable(old, [*old, new])] == ["licence", "new binary"]
+    assert [file.path for file in comparison(old, [*old, new]).files] == ["g.py", "libx.so"]
+
+
+def test_a_licence_that_was_edited_in_the_lock_and_a_first_list_of_gpus_are_notable():
+    old, new = (build(CUDA, FILES, metadata="0" * 64, license=each) for each in ("AGPL-3.0", "MIT"))
+    assert notable([old], [new]) == [("licence", "AGPL-3.0 -> MIT")]
+    assert notable([build(CUDA, FILES)], [build(CUDA, FILES, archs=("9.0",))]) == [
+        ("GPUs", "none -> 9.0")
+    ]

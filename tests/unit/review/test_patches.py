@@ -42,7 +42,7 @@ def test_an_odd_byte_does_not_hide_a_module(content):
     ("path", "content", "reason"),
     [
         ("a.so", "text", "binary"),
-        ("a.dat", b"\0", "binary"),
+        ("a.dat", bytes(8), "binary"),
         ("a.h", "x" * 1_000_001, "too-large"),
         ("metadata.json.sigstore", "{}", "signature"),
     ],
