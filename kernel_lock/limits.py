@@ -65,6 +65,7 @@ INSTALL_ROUNDS = 4  # a cache can be cleared, or a link replaced, while we write
 
 # Waiting for other processes.
 SCRIPT_SECONDS = 300  # for another Python to say what it has installed
+LOGIN_HELPER_SECONDS = 30.0  # for Docker's credential helper, which may ask a cloud
 REPORT_LOCK_SECONDS = 2.0  # for another process to finish its line of a report
 HEARTBEAT_SECONDS = 0.5
 SILENT_WAIT_SECONDS = 5.0  # before a wait for another process is announced

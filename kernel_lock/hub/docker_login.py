@@ -1,14 +1,18 @@
 """Answering a registry's challenge with the login that Docker would use. This imports `oras`."""
 
+import base64
 import json
+import logging
 import os
+import subprocess
 from pathlib import Path
 from typing import Any
 
 import requests
 from oras.auth.token import TokenAuth
-from oras.auth.utils import get_basic_auth, parse_auth_header
+from oras.auth.utils import parse_auth_header
 
+from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hub.client import public_part, usual_timeout
 from kernel_lock.hub.errors import TransientError, transient_failure
@@ -16,7 +20,11 @@ from kernel_lock.hub.image_name import DOCKER_HUB
 from kernel_lock.hub.logins import PLAIN_HTTP, host_of, may_carry_secrets
 from kernel_lock.util.fs import read_text
 
+logger = logging.getLogger("kernel_lock.sources")
+
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
+
+Login = tuple[str, str]
 
 
 class DockerLogin(TokenAuth):  # type: ignore[misc]
@@ -30,13 +38,15 @@ class DockerLogin(TokenAuth):  # type: ignore[misc]
         path = Path(os.path.expanduser(os.environ.get("DOCKER_CONFIG") or "~/.docker"))
         path /= "config.json"
         try:
-            self._auth_config = _config_for(key, path)
-            self.is_known: bool = self._load_auth(key)
+            login = _login_for(key, path)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             raise KernelLockError(
                 f"cannot read the login for {host} from {path}, or from its credential helper",
                 f"repair the file, or run `docker login {host}` again",
             ) from None
+        self.is_known = login is not None
+        if login:
+            self.set_basic_auth(*login)
 
     def answer(self, challenge: str, scope: str) -> str | None:
         """The `Authorization` to send, if there is one to be had."""
@@ -55,19 +65,48 @@ class DockerLogin(TokenAuth):  # type: ignore[misc]
         except (OSError, ValueError, AttributeError) as error:
             server = public_part(wanted.realm)
             raise TransientError(f"{server} gave no token ({type(error).__name__})") from None
-        return f"Bearer {token}" if isinstance(token, str) and token.isprintable() else None
+        fits_a_header = isinstance(token, str) and token.isascii() and token.isprintable()
+        return f"Bearer {token}" if fits_a_header else None
 
 
-def _config_for(key: str, path: Path) -> dict[str, Any]:
-    """`oras` ignores DOCKER_CONFIG, and knows neither keys that are URLs nor plain passwords."""
+def _login_for(key: str, path: Path) -> Login | None:
+    """`oras` ignores DOCKER_CONFIG, and lets a login that was left over outrank a helper."""
     config: dict[str, Any] = json.loads(read_text(path) or "{}") if path.exists() else {}
-    auths = {}
-    if key not in config.get("credHelpers", {}):  # A helper outranks a login that was left over.
-        for name, entry in config.get("auths", {}).items():
-            if _host_in(name) == _host_in(key):
-                plain = "password" in entry and get_basic_auth(entry["username"], entry["password"])
-                auths[key] = {"auth": entry.get("auth") or plain}
-    return config | {"auths": auths}
+    helper = config.get("credHelpers", {}).get(key) or config.get("credsStore")
+    if helper and (login := _ask_helper(f"docker-credential-{helper}", key)):
+        return login
+    for name, entry in config.get("auths", {}).items():
+        if _host_in(name) != _host_in(key):
+            continue
+        if entry.get("auth"):
+            user, password = base64.b64decode(entry["auth"]).decode().split(":", 1)
+            return user, password
+        if "password" in entry:
+            return entry["username"], entry["password"]
+    return None
+
+
+def _ask_helper(program: str, key: str) -> Login | None:
+    """A failure is only a warning, since a public image can be pulled without a login."""
+    try:
+        done = subprocess.run(
+            [program, "get"],
+            input=key,
+            capture_output=True,
+            text=True,
+            timeout=limits.LOGIN_HELPER_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        logger.warning("%s gave no login for %s: %s", program, key, error)
+        return None
+    if done.returncode == 0:
+        answer = json.loads(done.stdout)
+        return answer["Username"], answer["Secret"]
+    reason = (done.stderr.strip() or done.stdout.strip()).partition("\n")[0]
+    if not reason.startswith("credentials not found"):  # How every helper says that it has none.
+        logger.warning("%s gave no login for %s: %s", program, key, reason or "it failed")
+    return None
 
 
 def _host_in(key: str) -> str:
