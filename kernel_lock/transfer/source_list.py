@@ -6,7 +6,7 @@ This can run at interpreter start, so it imports only `os`.
 import os
 
 HUB = "hub"
-_PATH_STARTS = ("/", "./", "../", "~")
+_PATH_STARTS = ("/", "./", "../", "~/")
 
 
 def split_sources(text: str) -> list[str]:
@@ -17,7 +17,7 @@ def split_sources(text: str) -> list[str]:
         return [text]
     runs: list[str] = []
     for piece in text.split(","):
-        if not runs or runs[-1].strip() == HUB or _starts_a_source(piece.strip()):
+        if not runs or _holds_no_comma(runs[-1].strip()) or _starts_a_source(piece.strip()):
             runs.append(piece)
         elif piece.strip():
             runs[-1] += f",{piece}"
@@ -27,6 +27,10 @@ def split_sources(text: str) -> list[str]:
 
 def is_path(source: str) -> bool:
     return source != HUB and "://" not in source
+
+
+def _holds_no_comma(source: str) -> bool:
+    return source == HUB or source.lower().startswith("docker://")
 
 
 def _starts_a_source(piece: str) -> bool:

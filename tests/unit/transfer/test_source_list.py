@@ -29,6 +29,8 @@ def somewhere_empty(tmp_path, monkeypatch):
         ["https://m.invalid/a,b?keys=c,d"],
         ["https://me:pass,word@m.invalid/x", "./near", "~/home", "simplecache::s3://bucket"],
         ["/with space", "hub"],
+        ["https://me:pass,~word@m.invalid/?sig=a,~b"],
+        ["docker://r.invalid/k:1", "old"],
     ],
     ids=",".join,
 )
