@@ -43,7 +43,8 @@ def command(unused_seconds: float, dry_run: bool, lock: str | None) -> None:
         output.say("Remove" if dry_run else "Removed", f"{commit} ({variants})", "red")
     _explain_what_stays(pruning)
     if pruning.builds or pruning.leftovers:
-        what = f"{count(len(pruning.builds), 'build')} and {count(pruning.leftovers, 'leftover')}"
+        numbers = {"build": len(pruning.builds), "leftover": pruning.leftovers}
+        what = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
         amount = f"{byte_size(pruning.size)} in {cache_root()}: {what}"
         output.say("Would free" if dry_run else "Freed", amount)
     elif not pruning.failures:
