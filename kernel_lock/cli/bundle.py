@@ -4,7 +4,7 @@ from kernel_lock.cli import options, output
 from kernel_lock.cli.hub import open_cache
 from kernel_lock.cli.machines import describe, machines_named, warn_of_missing_builds
 from kernel_lock.cli.progress import fetch_progress
-from kernel_lock.hub.image_name import ImageName, names_an_image
+from kernel_lock.hub.image_name import SCHEME, ImageName, lacks_the_scheme, names_an_image
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import find_project
 from kernel_lock.targets.selection import Selection
@@ -56,6 +56,8 @@ def _write(folder: str, selection: Selection) -> None:
         written = write_bundle(folder, selection)
     added = f"{count(len(written), 'file')} ({byte_size(sum(file.size for file in written))})"
     output.say("Bundled", f"{describe(selection)} in {folder}, adding {added}")
+    if lacks_the_scheme(folder):
+        output.warn(f"that is a folder, and nothing was pushed; an image is {SCHEME}{folder}")
 
 
 def _push(image: ImageName, selection: Selection) -> None:

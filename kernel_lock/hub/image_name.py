@@ -23,6 +23,12 @@ def names_an_image(location: str) -> bool:
     return location.lower().startswith(SCHEME)
 
 
+def lacks_the_scheme(location: str) -> bool:
+    """Whether this path reads like an image with its tag or digest."""
+    match = _NAME.fullmatch(location)
+    return bool(match and (match["tag"] or match["digest"]))
+
+
 @dataclass(frozen=True)
 class ImageName:
     host: str

@@ -12,7 +12,7 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.client import Client
 from kernel_lock.hub.download import Download
 from kernel_lock.hub.errors import NotFoundError
-from kernel_lock.hub.image_name import ImageName, names_an_image
+from kernel_lock.hub.image_name import SCHEME, ImageName, lacks_the_scheme, names_an_image
 from kernel_lock.hub.mirror import MirrorClient
 from kernel_lock.hub.registry import Registry
 from kernel_lock.text import without_secrets
@@ -51,7 +51,9 @@ class _FolderStore:
             if not (folder / FORMAT_FOLDER).is_dir():
                 raise KernelLockError(
                     f"there is no bundle at {folder}",
-                    f"name the folder that holds `{FORMAT_FOLDER}`",
+                    f"an image is written {SCHEME}{self.location}"
+                    if lacks_the_scheme(self.location)
+                    else f"name the folder that holds `{FORMAT_FOLDER}`",
                 )
             if not (folder / file.path).is_file():
                 raise _missing(file)

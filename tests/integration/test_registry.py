@@ -1,5 +1,6 @@
 """Bundles as container images, in a real registry."""
 
+import base64
 import hashlib
 import json
 import os
@@ -157,6 +158,36 @@ def test_a_credential_helper_outranks_netrc_and_one_token_serves(node, registry,
     registry.tokens.clear()
     node.cli("sync", "--from", pushed, PATH=f"{node.folder}:{os.environ['PATH']}")
     assert len(registry.tokens) == 1
+
+
+@full
+@with_registry({"login": "basic"})
+def test_a_store_outranks_an_old_login_and_says_why_it_fails(node, registry, pushed):
+    helper, path = node.folder / "docker-credential-test", f"{node.folder}:{os.environ['PATH']}"
+    helper.write_text("#!/bin/sh\necho 'the token has expired'; exit 1\n")
+    helper.chmod(0o755)
+    old = {registry.host: {"username": USER, "password": "old"}}
+    docker_config(node, {"credsStore": "test", "auths": old})
+    assert "the token has expired" in node.cli("sync", "--from", pushed, PATH=path, status=2).err
+    answer = json.dumps({"Username": USER, "Secret": PASSWORD})
+    helper.write_text(f"#!/bin/sh\necho '{answer}'\n")
+    node.cli("sync", "--from", pushed, PATH=path)
+
+
+@full
+@with_registry({"login": "basic"})
+def test_a_login_is_decoded_before_it_goes_into_a_header(node, registry, pushed):
+    docker_config(node, {"auths": {registry.host: {"auth": "é"}}})
+    assert "cannot read the login" in node.refused("sync", "--from", pushed)
+    with_newline = base64.encodebytes(f"{USER}:{PASSWORD}".encode()).decode()
+    docker_config(node, {"auths": {registry.host: {"auth": with_newline}}})
+    node.cli("sync", "--from", pushed)
+
+
+def test_an_image_without_its_scheme_is_pointed_out(locked):
+    name = "registry.invalid/ml/kernels:1"
+    assert f"is written docker://{name}" in locked.refused("sync", "--from", name)
+    assert "nothing was pushed" in locked.cli("bundle", name).err
 
 
 @full
