@@ -14,26 +14,37 @@ from kernel_lock.version import __version__
 
 _COULD_NOT = 2
 # Each is `command` in the module of its name, which is imported on use so that `--help` is quick.
-SUMMARIES = {
-    "add": "Declare and lock kernels, models or packages.",
-    "remove": "Drop them from the declarations and the lock.",
-    "lock": "Make the lock match the declarations, moving no pin.",
-    "update": "Move pins to what their refs are now.",
-    "diff": "Show what changed in the kernels since a revision.",
-    "enable": "Tie this Python environment to the lock.",
-    "disable": "Undo `enable`.",
-    "sync": "Fill the Hugging Face cache with this machine's builds.",
-    "run": "Run a command with its kernels served from the lock.",
-    "check": "Check, offline, that the lock is up to date.",
-    "verify": "Hash the cached files again, and report all damage.",
-    "doctor": "Find what would stop a job in this environment.",
-    "list": "Show what is locked, and what is cached.",
-    "target": "Print this machine's target.",
-    "bundle": "Write the locked files to a folder, or push them as an image.",
-    "prune": "Free the space of builds that this lock no longer names.",
-    "import": "Convert the JSON lock of the `kernels` package.",
-    "export": "Print the pins as a JSON lock of `kernels`, or as an SBOM.",
+_BY_TASK = {
+    "Choose and lock kernels": {
+        "add": "Declare and lock kernels, models or packages.",
+        "remove": "Drop them from the declarations and the lock.",
+        "lock": "Make the lock match the declarations, moving no pin.",
+        "list": "Show what is locked, and what is cached.",
+        "target": "Print this machine's target.",
+    },
+    "Update and review": {
+        "update": "Move pins to what their refs are now.",
+        "diff": "Show what changed in the kernels since a revision.",
+        "check": "Check, offline, that the lock is up to date.",
+    },
+    "Run a job": {
+        "enable": "Tie this Python environment to the lock.",
+        "disable": "Undo `enable`.",
+        "run": "Run a command with its kernels served from the lock.",
+        "doctor": "Find what would stop a job in this environment.",
+    },
+    "Fetch and keep the files": {
+        "sync": "Fill the Hugging Face cache with this machine's builds.",
+        "bundle": "Write the locked files to a folder, or push them as an image.",
+        "verify": "Hash the cached files again, and report all damage.",
+        "prune": "Free the space of builds that this lock no longer names.",
+    },
+    "Convert": {
+        "import": "Convert the JSON lock of the `kernels` package.",
+        "export": "Print the pins as a JSON lock of `kernels`, or as an SBOM.",
+    },
 }
+SUMMARIES = {name: text for commands in _BY_TASK.values() for name, text in commands.items()}
 
 
 class _Commands(click.Group):
@@ -54,8 +65,10 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(SUMMARIES.items()))
+        width = max(map(len, SUMMARIES))
+        for task, commands in _BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         from kernel_lock.cli import output
