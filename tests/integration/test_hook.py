@@ -9,10 +9,10 @@ from tests import environments
 from tests.support import GELU, RELU, loading, publish
 
 VARIANT = "sdk"
-SWALLOWING = f"""
+SWALLOWING = """
 for _ in range(3):
     try:
-        {loading(GELU)}
+        {}
     except BaseException:
         print("swallowed")
 """
@@ -33,6 +33,12 @@ def test_a_cold_cache_is_filled_without_the_api_and_a_warm_one_asks_nothing(lock
     assert locked.load() == "first"
     assert hub.take_counts().keys() == {"git"}
     assert locked.load() == "first"
+    assert not hub.take_counts()
+
+
+def test_offline_a_cold_cache_is_an_error_and_no_request(locked, hub):
+    assert "kernel-lock sync" in locked.job(loading(), status=1, HF_HUB_OFFLINE=1).err
+    locked.refused("sync", HF_HUB_OFFLINE=1)
     assert not hub.take_counts()
 
 
@@ -131,13 +137,13 @@ def test_a_refusal_is_none_of_the_errors_that_callers_swallow(locked, hub):
     "setup", ["", "import logging; logging.basicConfig()", "import logging; logging.disable()"]
 )
 def test_a_swallowed_refusal_reaches_stderr_once(locked, setup):
-    job = locked.job(setup + SWALLOWING)
+    job = locked.job(setup + SWALLOWING.format(loading(GELU)))
     assert job.out == "swallowed\n" * 3
     assert job.err.count(f"{GELU} is not in {locked.lock}") == 1
 
 
 def test_abort_ends_the_process(locked):
-    job = locked.job(SWALLOWING, status=2, KERNEL_LOCK_ON_ERROR="abort")
+    job = locked.job(SWALLOWING.format(loading(GELU)), status=2, KERNEL_LOCK_ON_ERROR="abort")
     assert job.out == "" and f"kernel-lock add {GELU}" in job.err
 
 
@@ -151,6 +157,7 @@ def test_abort_ends_the_process(locked):
 )
 def test_a_bad_set_up_fails_closed(locked, hub, variables, cause):
     assert cause in locked.job(loading(), status=1, **variables).err
+    assert locked.job(SWALLOWING.format(loading()), **variables).err.count(cause) == 1
     assert not hub.take_counts()
 
 
@@ -197,7 +204,9 @@ def test_internals_that_we_do_not_recognise_are_refused(locked, hub, old, new):
     for path in future.rglob("*.py"):
         path.write_text(path.read_text().replace(old, new))
     job = locked.job(loading(), status=1, PYTHONPATH=future)
-    assert "internals that kernel-lock doesn't recognise" in job.err
+    cause = "internals that kernel-lock doesn't recognise"
+    assert cause in job.err
+    assert locked.job(SWALLOWING.format(loading()), PYTHONPATH=future).err.count(cause) == 1
     assert not hub.take_counts()
 
 

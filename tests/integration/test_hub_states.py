@@ -123,6 +123,7 @@ def test_a_listing_that_never_ends(box, hub):
         ({"KERNELS_PER_LOCK": 2}, "2 kernels"),
         ({"LOCK_BYTES": 500}, "the lock would be larger than the limit"),
         ({"DOCUMENT_BYTES": 200}, "larger than the limit"),
+        ({"METADATA_BYTES_PER_KERNEL": 100}, "the metadata of kernels-community/relu"),
     ],
 )
 def test_past_a_limit_the_refusal_is_clear(box, hub, limit, cause):
