@@ -98,7 +98,8 @@ def test_only_what_the_targets_can_ask_for_is_locked(box, fleet, python_without_
     assert "Qwen/FP8 keeps its locked kernels" in box.cli("lock").err
     box.cli("update")
     assert box.commits().keys() == {ACTIVATION, LIGER, ROTARY, *FP8_KERNELS}
-    assert [each["code"] for each in box.json("check")["findings"]] == ["not-checked", "up-to-date"]
+    codes = [each["code"] for each in box.json("check")["findings"]]
+    assert codes == ["not-checked", "other-environment", "up-to-date"]
 
 
 @pytest.mark.full
