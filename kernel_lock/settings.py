@@ -2,18 +2,22 @@
 
 import os
 from dataclasses import dataclass
+from typing import Literal, TypeVar, get_args
 
 from kernel_lock.errors import KernelLockError
 
 # Set by `run --record` for its job. Not part of the interface.
 RECORD_VARIABLE = "_KERNEL_LOCK_RECORD"
 
+Verification = Literal["hash", "size", "synced"]
+_Value = TypeVar("_Value", bound=str)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     bundle: str | None = None
     allow_unlocked: bool = False
-    verify_size_only: bool = False
+    verification: Verification = "hash"
     batch: bool = True
     record: bool = False
 
@@ -23,7 +27,7 @@ class Settings:
         return cls(
             bundle=os.environ.get("KERNEL_LOCK_FROM", "").strip() or None,
             allow_unlocked=_choice("KERNEL_LOCK_UNLOCKED", "error", "allow") == "allow",
-            verify_size_only=_choice("KERNEL_LOCK_VERIFY", "hash", "size") == "size",
+            verification=_choice("KERNEL_LOCK_VERIFY", *get_args(Verification)),
             batch=_choice("KERNEL_LOCK_BATCH", "1", "0") == "1",
             record=RECORD_VARIABLE in os.environ,
         )
@@ -33,11 +37,12 @@ def aborts_on_error() -> bool:
     return _choice("KERNEL_LOCK_ON_ERROR", "raise", "abort") == "abort"
 
 
-def _choice(variable: str, default: str, other: str) -> str:
-    value = os.environ.get(variable, "").strip().lower() or default
-    if value not in (default, other):
-        raise KernelLockError(
-            f"{variable} is `{os.environ[variable]}`, which means nothing to kernel-lock",
-            f"set it to `{default}` (the default) or `{other}`",
-        )
-    return value
+def _choice(variable: str, default: _Value, *others: _Value) -> _Value:
+    text = os.environ.get(variable, "").strip().lower() or default
+    for value in (default, *others):
+        if value == text:
+            return value
+    raise KernelLockError(
+        f"{variable} is `{os.environ[variable]}`, which means nothing to kernel-lock",
+        f"set it to `{default}` (the default) or {' or '.join(f'`{each}`' for each in others)}",
+    )

@@ -10,11 +10,17 @@ from typing import Literal
 
 from kernel_lock import limits
 from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
+from kernel_lock.cache.folders import scan_by_folders, settle_folders
 from kernel_lock.cache.install import Installer, still_damaged
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.locks import repo_lock
 from kernel_lock.cache.notes import note_use
-from kernel_lock.cache.receipts import drop_receipt, has_receipt
+from kernel_lock.cache.receipts import (
+    drop_receipts,
+    has_receipt,
+    has_sync_receipt,
+    write_sync_receipt,
+)
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.staging import sweep
 from kernel_lock.cache.writer import writing
@@ -22,6 +28,7 @@ from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
+from kernel_lock.settings import Verification
 from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import remove
 from kernel_lock.util.parallel import parallel_each
@@ -35,11 +42,11 @@ class Cache:
         self,
         source: Source | None = None,
         *,
-        size_only: bool = False,
+        verification: Verification = "hash",
         progress: Progress | None = None,
     ) -> None:
         self._source = source
-        self._size_only = size_only
+        self._verification = verification
         self.progress = progress or Progress()
         """Has a heartbeat while work on the cache moves, be it another process's."""
 
@@ -54,9 +61,12 @@ class Cache:
             note_use(layout, build)  # First, so that a `prune` that runs now spares it.
 
         def needs_work(build: Build) -> bool:
-            scan = BuildScan.take(layout.build(build), build)
-            is_known = not rehash and self._is_verified(layout, scan)
-            return not (is_known or installer.is_intact(scan))
+            if rehash:
+                return not installer.is_intact(BuildScan.take(layout.build(build), build))
+            if self._is_taken_on_trust(pin, build):
+                return False
+            scan = scan_by_folders(layout, build) or BuildScan.take(layout.build(build), build)
+            return not (self._is_verified(layout, scan) or installer.is_intact(scan))
 
         def done() -> bool:
             todo[:] = filter(needs_work, todo)
@@ -69,6 +79,7 @@ class Cache:
                 writer.write_ref()
 
     def ensure_all(self, selection: Selection) -> None:
+        """What `sync` does: `ensure`, and leave the receipts that spare a job its work."""
         # Pins of one repository share blobs and a process lock, so they go one after the other.
         by_repo: defaultdict[str, list[tuple[Pin, list[Build]]]] = defaultdict(list)
         for pin, builds in selection:
@@ -76,8 +87,12 @@ class Cache:
 
         def ensure_repo(kernels: list[tuple[Pin, list[Build]]]) -> None:
             for pin, builds in kernels:
+                layout = self.layout(pin)
                 self.ensure(pin, builds)
-                sweep(self.layout(pin))
+                sweep(layout)
+                for build in builds:
+                    settle_folders(layout, build)
+                    write_sync_receipt(layout, layout.build(build), build)
 
         parallel_each(ensure_repo, by_repo.values(), workers=limits.REPOS_AT_ONCE)
 
@@ -95,6 +110,11 @@ class Cache:
             raise still_damaged(pin, build, [Damage(METADATA, "changed")])
         return path
 
+    def is_present(self, pin: Pin, build: Build) -> bool:
+        """By one file. `hf cache rm` leaves receipts, and `has_kernel` brings back the metadata."""
+        path = next((path for path in build.files if path != METADATA), METADATA)
+        return os.path.exists(self.layout(pin).build(build) / path)
+
     def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
         """From names and sizes alone."""
         scan = BuildScan.take(self.layout(pin).build(build), build)
@@ -109,7 +129,7 @@ class Cache:
         with file_errors(f"read {scan.folder}"):
             damage = (verifier or FileVerifier(self.progress)).damage(scan)
         if damage:
-            drop_receipt(layout, scan)
+            drop_receipts(layout, scan)
         return damage
 
     def remove_unlocked_build(self, pin: Pin, name: str) -> None:
@@ -125,7 +145,15 @@ class Cache:
                 remove(folder)
 
     def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
-        return scan.looks_whole if self._size_only else has_receipt(layout, scan)
+        return scan.looks_whole if self._verification == "size" else has_receipt(layout, scan)
+
+    def _is_taken_on_trust(self, pin: Pin, build: Build) -> bool:
+        layout = self.layout(pin)
+        return (
+            self._verification == "synced"
+            and has_sync_receipt(layout, layout.build(build), build)
+            and self.is_present(pin, build)
+        )
 
     def _installer(self, pin: Pin) -> Installer:
         return Installer(self.layout(pin), pin, self._source, self.progress)

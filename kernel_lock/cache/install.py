@@ -14,7 +14,7 @@ from kernel_lock.cache.bytecode import drop_bytecode
 from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.notes import notes_of_fetch
-from kernel_lock.cache.receipts import drop_receipt, write_receipt
+from kernel_lock.cache.receipts import drop_receipts, write_receipt
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.writer import SpaceFreedError, Writer, remove_file, writing
 from kernel_lock.errors import KernelLockError, file_errors
@@ -90,6 +90,7 @@ class Installer:
 
     def install_metadata(self, build: Build) -> None:
         scan = BuildScan.take(self.layout.build(build), build)
+        drop_receipts(self.layout, scan)
         kind: Literal["changed", "missing"] = "changed" if METADATA in scan.stamps else "missing"
         self._repair([(scan, [Damage(METADATA, kind)])])
 
@@ -99,7 +100,7 @@ class Installer:
 
     def _damage(self, scan: BuildScan) -> list[Damage]:
         damage = self._verifier.damage(scan)
-        (drop_receipt if damage else write_receipt)(self.layout, scan)
+        (drop_receipts if damage else write_receipt)(self.layout, scan)
         return damage
 
     def _remove_what_the_digest_rejects(self, scan: BuildScan, damage: list[Damage]) -> None:

@@ -18,7 +18,7 @@ from kernel_lock.cache.damage import BuildScan
 from kernel_lock.cache.layout import Layout, RepoLayout, cache_root
 from kernel_lock.cache.locks import repo_lock
 from kernel_lock.cache.notes import Note
-from kernel_lock.cache.receipts import drop_receipt
+from kernel_lock.cache.receipts import drop_receipts
 from kernel_lock.cache.staging import leftovers
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.model import METADATA, Lock, Pin
@@ -117,7 +117,7 @@ class _RepoPruner:
         if os.path.lexists(folder):
             size = _size(folder)
             if not self.dry_run:
-                drop_receipt(self.repo, BuildScan.take(folder, note.build))
+                drop_receipts(self.repo, BuildScan.take(folder, note.build))
                 aside = self._move_aside(folder)
                 if _mtime(path) != used_at:
                     _put_back(aside, folder)

@@ -17,7 +17,7 @@ class LockedNames:
         self._paths = paths
 
     @cached_property
-    def _folders(self) -> set[str]:
+    def folders(self) -> set[str]:
         return _folders_above(self._paths)
 
     @cached_property
@@ -28,7 +28,7 @@ class LockedNames:
 
     def matter_in(self, folder: str) -> bool:
         """Whether a folder could hold locked files, or files that shadow them."""
-        return folder in self._folders or folder in self._importable
+        return folder in self.folders or folder in self._importable
 
     def are_shadowed_by(self, path: str) -> bool:
         if not (found := _MODULE_FILE.fullmatch(path)):

@@ -102,7 +102,7 @@ class Writer:
 
     def _publish(self, temporary: str, place: str, blob: Blob) -> None:
         """On NFS, replacing a file breaks it for each node that has it open or mapped."""
-        _backdate(temporary)
+        backdate(temporary)
         inode = os.stat(temporary).st_ino
         try:
             os.link(temporary, place)  # Unlike a rename, this fails if another was first.
@@ -144,7 +144,7 @@ def remove_file(path: str | Path) -> None:
         os.unlink(path)
 
 
-def _backdate(path: str) -> None:
+def backdate(path: str) -> None:
     with suppress(OSError):
         now = time.time_ns()
         os.utime(path, ns=(now, now - _BACKDATE_NS))

@@ -32,6 +32,12 @@ _VARIABLES = (
         "KERNEL_LOCK_VERIFY", "size".__eq__, "checks sizes only, so an edit can pass", "note"
     ),
     _Variable(
+        "KERNEL_LOCK_VERIFY",
+        "synced".__eq__,
+        "trusts the last `sync`, so later damage can pass",
+        "note",
+    ),
+    _Variable(
         "UNSTABLE_KERNELS_ALL_LATEST",
         _TRUE.__contains__,
         "is ignored under the lock, and loads other versions without it",

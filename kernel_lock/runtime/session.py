@@ -39,6 +39,7 @@ class Session:
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], Pin | None] = {}
         self._verified: dict[Path, LoadedKernel] = {}
+        self._ensured: dict[Path, Build] = {}
         self._trust_unchecked: set[str] = set()
 
     @cached_property
@@ -146,10 +147,16 @@ class Session:
             return self._install(self._cache(), pin, list(pin.builds.values()))
 
     def _install(self, cache: Cache, pin: Pin, builds: list[Build]) -> Path:
-        cache.ensure(pin, builds)
         layout = cache.layout(pin)
+
+        def is_done(build: Build) -> bool:
+            return self._ensured.get(layout.build(build)) == build and cache.is_present(pin, build)
+
+        if not all(map(is_done, builds)):
+            cache.ensure(pin, builds)
         for build in builds:
             path = layout.build(build)
+            self._ensured[path] = build
             self._verified[path] = LoadedKernel(
                 spec=str(pin.spec),
                 commit=pin.commit,
@@ -213,7 +220,7 @@ class Session:
         settings = Settings.from_environment()
         client = HubClient(self._budget, batch=settings.batch)
         source = allowed_source(client, settings.bundle)
-        return Cache(source, size_only=settings.verify_size_only, progress=client.progress)
+        return Cache(source, verification=settings.verification, progress=client.progress)
 
 
 CurrentSession = Callable[[], Session]

@@ -86,6 +86,14 @@ def test_damage_after_a_good_load_is_healed_before_import(locked, name):
     locked.cli("verify")
 
 
+@pytest.mark.parametrize("name", DAMAGE)
+@pytest.mark.full
+def test_damage_behind_the_receipts_of_sync_is_healed_before_import(synced, name):
+    DAMAGE[name][0](synced.build())
+    assert synced.load() == "first"
+    synced.cli("verify")
+
+
 def test_damage_that_cannot_be_healed_is_refused_by_name(synced):
     edit_in_place(synced.build())
     job = synced.job(loading(), status=1, HF_HUB_OFFLINE=1)
@@ -140,6 +148,47 @@ def test_verify_by_size_passes_an_edit_but_not_a_truncation(synced):
     assert synced.load(KERNEL_LOCK_VERIFY="size") == "wrong"
     os.truncate(synced.build() / "__init__.py", 3)
     assert synced.load(KERNEL_LOCK_VERIFY="size") == "first"
+
+
+@pytest.mark.parametrize("keeps_links", [True, False])
+def test_synced_trusts_a_copy_until_verify_finds_damage(synced, keeps_links):
+    moved = synced.cache.rename(synced.folder / "moved")
+    shutil.copytree(moved, synced.cache, symlinks=keeps_links, copy_function=shutil.copy)
+    edit_in_place(synced.build())
+    assert synced.load(KERNEL_LOCK_VERIFY="synced") == "wrong"
+    synced.cli("verify", status=1)
+    assert synced.load(KERNEL_LOCK_VERIFY="synced") == "first"
+
+
+def test_synced_checks_in_full_what_sync_did_not_finish(locked):
+    assert locked.load() == "first"
+    edit_in_place(locked.build())
+    assert locked.load(KERNEL_LOCK_VERIFY="synced") == "first"
+
+
+@pytest.mark.full
+def test_synced_does_not_trust_a_snapshot_that_was_removed(synced):
+    shutil.rmtree(synced.build().parents[1])
+    assert synced.load(KERNEL_LOCK_VERIFY="synced") == "first"
+    synced.cli("verify")
+
+
+def test_a_second_load_looks_at_no_folder_unless_the_build_is_gone(locked):
+    job = locked.job(
+        f"""
+        import os, shutil, sys
+        {loading()}
+        looked, stat = [], os.stat
+        os.stat = lambda path, **options: looked.append(str(path)) or stat(path, **options)
+        sys.addaudithook(lambda event, args: event == "os.scandir" and looked.append("blobs/"))
+        {loading()}
+        print(sum("blobs/" in path for path in looked))
+        shutil.rmtree({str(locked.build())!r})
+        {loading()}
+        """
+    )
+    assert job.out.split() == ["first", "first", "0", "first"]
+    locked.cli("verify")
 
 
 @pytest.mark.parametrize("reason", ["EROFS", "EACCES"], ids=["read-only", "another-user"])

@@ -62,7 +62,8 @@ def test_after_twenty_updates_one_version_is_left_and_the_job_runs_offline(box, 
         {path for path in files(each.cache) if path.parent.name != "verified"}
         for each in (box, fresh)
     ]
-    assert names[0] == names[1] and len(list(box.cache.glob("*/*/verified/*"))) <= 1
+    receipts = [len(list(each.cache.glob("*/*/verified/*"))) for each in (box, fresh)]
+    assert names[0] == names[1] and receipts[0] == receipts[1]
     scan = scan_cache_dir(box.cache)
     assert not scan.warnings and [len(repo.revisions) for repo in scan.repos] == [1]
     hub.stop()

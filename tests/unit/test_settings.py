@@ -17,7 +17,8 @@ def environment(monkeypatch):
     [
         ("KERNEL_LOCK_FROM", " s3://Bucket ", "bundle", None, "s3://Bucket"),
         ("KERNEL_LOCK_UNLOCKED", " Allow ", "allow_unlocked", False, True),
-        ("KERNEL_LOCK_VERIFY", "size", "verify_size_only", False, True),
+        ("KERNEL_LOCK_VERIFY", "size", "verification", "hash", "size"),
+        ("KERNEL_LOCK_VERIFY", "Synced", "verification", "hash", "synced"),
         ("KERNEL_LOCK_BATCH", "0", "batch", True, False),
         ("KERNEL_LOCK_BATCH", "", "batch", True, True),
     ],

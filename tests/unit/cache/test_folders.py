@@ -1,0 +1,87 @@
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.damage import BuildScan
+from kernel_lock.cache.folders import scan_by_folders, settle_folders
+from kernel_lock.cache.receipts import has_sync_receipt, write_sync_receipt
+from tests.unit.hub.fake import FakeSource, pin_of
+
+BUILDS = {
+    "one": {"__init__.py": b"a", "a/b/deep.py": b"b", "a/op.so": b"c", "metadata.json": b"{}"}
+}
+PIN = pin_of(BUILDS)
+BUILD = PIN.builds["one"]
+
+
+@pytest.fixture
+def layout():
+    cache = Cache(FakeSource(BUILDS))
+    cache.ensure(PIN, [BUILD])
+    settle_folders(cache.layout(PIN), BUILD)
+    return cache.layout(PIN)
+
+
+@pytest.fixture
+def folder(layout):
+    return layout.build(BUILD)
+
+
+def test_it_sees_what_a_walk_sees_and_lists_only_the_folders_that_changed(
+    layout, folder, monkeypatch
+):
+    (folder / "a" / "__pycache__").mkdir()
+    walked, listed, scandir = BuildScan.take(folder, BUILD), [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
+    assert scan_by_folders(layout, BUILD) == walked
+    assert listed == [f"{folder}/a/"]
+
+
+def relink(path, target):
+    path.unlink()
+    path.symlink_to(target)
+
+
+def move_and_link(path):
+    path.symlink_to(path.rename(path.with_name("elsewhere")))
+
+
+CHANGES = {
+    "link removed": lambda folder: (folder / "a/b/deep.py").unlink(),
+    "link to another blob": lambda folder: relink(folder / "a/op.so", folder / "__init__.py"),
+    "stray": lambda folder: (folder / "a/b/deep.so").touch(),
+    "folder that could gain a stray": lambda folder: (folder / "a/b/deep").mkdir(),
+    "folder removed": lambda folder: shutil.rmtree(folder / "a/b"),
+    "folder linked": lambda folder: move_and_link(folder / "a/b"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_any_other_change_is_left_to_a_walk(layout, folder, name):
+    CHANGES[name](folder)
+    assert scan_by_folders(layout, BUILD) is None
+    settle_folders(layout, BUILD)
+    assert scan_by_folders(layout, BUILD) is None
+
+
+def test_a_change_that_puts_the_time_back_still_shows(layout, folder):
+    before = (folder / "a").stat()
+    while (folder / "a").stat().st_ctime_ns == before.st_ctime_ns:  # For a coarse clock.
+        (folder / "a" / "op.py").touch()
+        os.utime(folder / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert scan_by_folders(layout, BUILD) is None
+
+
+def test_links_are_followed_from_where_the_build_really_is(layout, folder, tmp_path):
+    folder.symlink_to(folder.rename(tmp_path / "moved"))
+    assert not scan_by_folders(layout, BUILD).looks_whole
+
+
+def test_receipts_for_one_lock_say_nothing_for_another(layout, folder):
+    other = replace(BUILD, files={**BUILD.files, "a/op.so": BUILD.files["__init__.py"]})
+    write_sync_receipt(layout, folder, BUILD)
+    assert has_sync_receipt(layout, folder, BUILD) and not has_sync_receipt(layout, folder, other)
+    assert scan_by_folders(layout, other) is None
