@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from dev.benchmark import extremes, starts
+from dev.benchmark import extremes, network, starts
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -17,6 +17,7 @@ from dev.localhub.hub import LocalHub
 DOCS = Path(__file__).parents[2] / "docs"
 RESULTS_HEADING = "## Results\n"
 EXTREMES = {
+    "network": network.network_file_system,
     "large": extremes.large_files,
     "updates": extremes.updates,
     "overheads": extremes.overheads,

@@ -26,6 +26,7 @@ class Run:
     requests: Counter[str]
     bytes_sent: int
     import_seconds: float = 0.0
+    file_operations: int = 0
 
     @property
     def hub_requests(self) -> int:
