@@ -19,8 +19,8 @@ COPY kernels.lock ./
 RUN kernel-lock enable
 RUN --mount=type=secret,id=hf_token,env=HF_TOKEN kernel-lock sync --strict
 
-# The files were hashed as they arrived and the image can't change, so sizes are enough.
-ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=size
+# The files were hashed as they arrived and the image can't change, so a job need not look.
+ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=synced
 COPY . .
 RUN kernel-lock doctor --require-lock
 CMD ["python", "train.py"]

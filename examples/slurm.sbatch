@@ -10,6 +10,8 @@ set -euo pipefail
 export KERNEL_LOCK=$PWD
 # On each node's own disk, to spare the shared file system. A shared cache works too.
 export KERNELS_CACHE=${TMPDIR:-/tmp}/kernels-$USER
+# What kernels compile at their first call outlives the job there.
+export DG_JIT_CACHE_DIR=$PWD/.cache/deep-gemm TRITON_CACHE_DIR=$PWD/.cache/triton
 # If one node fails, end the step rather than leave the others waiting.
 export SLURM_KILL_BAD_EXIT=1
 
