@@ -10,12 +10,15 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.cache.layout import RepoLayout
 from kernel_lock.lock.blob import Blob
-from kernel_lock.util.fs import read_chunks, remove, unique_name
+from kernel_lock.util.fs import remove, unique_name
+
+_RESUME_CHUNK_BYTES = 1 << 20
 
 
 class Staging:
@@ -49,7 +52,7 @@ class Staging:
             return
         self._resumed.add(blob)
         with suppress(OSError):
-            yield from read_chunks(max(sizes, key=sizes.__getitem__))
+            yield from _read_without_holding(max(sizes, key=sizes.__getitem__))
             # Else a job that is preempted again and again would fill the disk with copies.
             self.remove_leftovers(blob, idle_seconds=limits.STALL_SECONDS)
 
@@ -93,6 +96,17 @@ def _entries(layout: RepoLayout) -> Iterator[tuple[str, os.stat_result]]:
         for entry in list(os.scandir(layout.staging)):
             with suppress(OSError):
                 yield entry.path, entry.stat(follow_symlinks=False)
+
+
+def _read_without_holding(path: str) -> Iterator[bytes]:
+    """An open file keeps its space when it is removed, and this one may have to free a disk."""
+    for position in count(step=_RESUME_CHUNK_BYTES):
+        with open(path, "rb") as file:
+            file.seek(position)
+            chunk = file.read(_RESUME_CHUNK_BYTES)
+        yield chunk
+        if len(chunk) < _RESUME_CHUNK_BYTES:
+            return
 
 
 def _digest_of(path: str) -> str:
