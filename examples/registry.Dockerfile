@@ -22,7 +22,7 @@ COPY kernels.lock ./
 # `COPY --from=kernels / /mnt/bundle` works too, but leaves every target's builds in the image.
 RUN --mount=from=kernels,target=/mnt/bundle kernel-lock sync --strict --from /mnt/bundle
 
-ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=size
+ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=synced
 COPY . .
 RUN kernel-lock doctor
 CMD ["python", "train.py"]

@@ -8,7 +8,6 @@ from functools import cached_property
 from kernel_lock.cache.source import Source
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.hub.client import Client, HubClient
-from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo, is_offline
 from kernel_lock.hub.sink import BlobSink, WrongBytesError
 from kernel_lock.lock.model import Pin
@@ -26,6 +25,8 @@ class HubSource:
     name = "the Hub"
 
     def fetch(self, pin: Pin, sink: BlobSink) -> None:
+        from kernel_lock.hub.fetch import FileFetch  # A warm start need not pay for it.
+
         FileFetch(self.client, Repo.of(pin), pin.commit, sink).run()
 
 
