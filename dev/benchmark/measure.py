@@ -25,7 +25,8 @@ class Run:
     bytes_read: int
     requests: Counter[str]
     bytes_sent: int
-    import_seconds: float = 0.0
+    hook_seconds: float = 0.0
+    """The part of `seconds` that the hook adds to `import kernels`."""
     file_operations: int = 0
 
     @property

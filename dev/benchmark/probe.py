@@ -12,11 +12,23 @@ def get_kernel(repo: str, version: str) -> Callable[[], object]:
     sys.modules["sigstore"] = None
     import torch  # noqa: F401
 
-    started = time.perf_counter()
+    time_the_hook()
     import kernels
 
-    report["import_seconds"] = time.perf_counter() - started
     return lambda: kernels.get_kernel(repo, version=int(version))
+
+
+def time_the_hook() -> None:
+    """It runs at the end of `import kernels`, which varies by more than the hook takes."""
+
+    def timed(module: object) -> None:
+        started = time.perf_counter()
+        patch(module)
+        report["hook_seconds"] = time.perf_counter() - started
+
+    if os.environ.get("KERNEL_LOCK"):
+        (hooks,) = (finder._hooks for finder in sys.meta_path if hasattr(finder, "_hooks"))
+        patch, hooks["kernels"] = hooks["kernels"], timed
 
 
 def plain_download(url: str, path: str) -> Callable[[], object]:
@@ -58,7 +70,7 @@ with open("/proc/self/clear_refs", "w") as counters:
     counters.write("5")  # Forgets the peak so far.
 memory_before, read_before, started = memory("VmRSS"), bytes_read(), time.perf_counter()
 work()
-report["seconds"] = time.perf_counter() - started
+report["seconds"] = time.perf_counter() - started + report.get("hook_seconds", 0)
 report["memory"] = memory("VmHWM") - memory_before
 report["bytes_read"] = bytes_read() - read_before
 print(json.dumps(report), flush=True)

@@ -23,11 +23,11 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "cold, 1 rank": Case(12, is_cold=True),
+    "cold, 1 rank": Case(17, is_cold=True),
     "cold, 8 ranks": Case(12, is_cold=True, ranks=_RANKS_PER_NODE),
     "cold, Hub refuses git": Case(3, is_cold=True, has_git=False),
     "warm, online": Case(8, is_cold=False),
-    "warm, offline": Case(3, is_cold=False, is_offline=True),
+    "warm, offline": Case(7, is_cold=False, is_offline=True),
 }
 Starts = dict[str, tuple[Run, Run]]
 
@@ -74,10 +74,8 @@ def starts_table(starts: Starts) -> Table:
             f"{megabytes(stock.bytes_sent)} / {megabytes(ours.bytes_sent)}",
             f"{megabytes(stock.memory)} / {megabytes(ours.memory)}",
         )
-    stock, ours = starts["warm, offline"]
-    table.add(
-        "`import kernels`", duration(stock.import_seconds), duration(ours.import_seconds), *[""] * 5
-    )
+    hook_seconds = starts["warm, offline"][1].hook_seconds
+    table.add("of each, the hook's import", "", duration(hook_seconds), *[""] * 5)
     return table
 
 
