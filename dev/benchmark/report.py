@@ -57,7 +57,5 @@ def draw_chart(starts: Mapping[str, tuple[Run, Run]], path: Path) -> None:
         axes.set(xlim=(0, pair[0].seconds * 1.25), xticks=[], yticks=[0.5], yticklabels=[title])
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    figure.suptitle(
-        "Time in get_kernel for a kernel of 1,447 files (each row to its own scale)", size=10
-    )
+    figure.suptitle("Time to load a kernel of 1,447 files (each row to its own scale)", size=10)
     figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -47,6 +47,25 @@ def test_the_lines_for_a_users_project(box, hub, tmp_path):
 
 
 @pytest.mark.full
+def test_the_walk_through(box, hub, tmp_path):
+    page = (ROOT / "docs" / "walk-through.md").read_text()
+    lock, run, review, take = re.findall(r"(?s)```sh\n(.*?)```", page)
+    path = environments.path_of_a_copy(tmp_path / "env")
+
+    def follow(lines):
+        return box.start("sh", "-ec", lines, PATH=path).finish().out
+
+    publish(hub)
+    (box.project / "train.py").write_text(loading())
+    follow("git init; git config user.name test; git config user.email test@example.invalid")
+    assert RELU in follow(lock)
+    publish(hub, mark="moved")
+    assert follow(run).endswith("\nfirst\n")
+    assert "+MARK = 'moved'" in follow(review)
+    assert follow(take).startswith("moved\n")
+
+
+@pytest.mark.full
 def test_the_two_commands_in_a_clone(clone):
     site = environments.site_packages(environments.create(clone / ".venv", with_pip=True))
     (site / "shared.pth").write_text(sysconfig.get_path("purelib"))  # Saves installing torch again.
