@@ -110,10 +110,16 @@ class Cache:
             raise still_damaged(pin, build, [Damage(METADATA, "changed")])
         return path
 
-    def is_present(self, pin: Pin, build: Build) -> bool:
-        """By one file. `hf cache rm` leaves receipts, and `has_kernel` brings back the metadata."""
-        path = next((path for path in build.files if path != METADATA), METADATA)
-        return os.path.exists(self.layout(pin).build(build) / path)
+    def placed_at(self, pin: Pin, build: Build) -> int | None:
+        """When the build's last file was put in place, if it is there. A fetch or copy ends on it.
+
+        Receipts outlive `hf cache rm`, and `has_kernel` brings back the metadata alone.
+        """
+        path = max(build.files.keys() - {METADATA}, default=METADATA)
+        try:
+            return os.lstat(self.layout(pin).build(build) / path).st_ctime_ns
+        except OSError:
+            return None
 
     def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
         """From names and sizes alone."""
@@ -152,7 +158,7 @@ class Cache:
         return (
             self._verification == "synced"
             and has_sync_receipt(layout, layout.build(build), build)
-            and self.is_present(pin, build)
+            and self.placed_at(pin, build) is not None
         )
 
     def _installer(self, pin: Pin) -> Installer:

@@ -30,7 +30,9 @@ def scan_by_folders(layout: Layout, build: Build) -> BuildScan | None:
         for folder in _folders(build, locked):
             status = os.stat(f"{root}/{folder.prefix}")  # First, so that a later change shows.
             receipt = folder.receipt(status)
-            if receipt not in known and not folder.is_as_locked(str(root), locked):
+            # Another user's receipt doesn't show that we may read the folder.
+            is_known = receipt in known and _is_readable(f"{root}/{folder.prefix}", status)
+            if not is_known and not folder.is_as_locked(str(root), locked):
                 return None
             if not is_racy(status.st_mtime_ns):
                 seen.add(receipt)
@@ -82,6 +84,10 @@ class _Folder:
             )
             for name, digest in self.entries.items()
         )
+
+
+def _is_readable(folder: str, status: os.stat_result) -> bool:
+    return status.st_mode & 0o555 == 0o555 or os.access(folder, os.R_OK | os.X_OK)
 
 
 def _folders(build: Build, locked: LockedNames) -> list[_Folder]:

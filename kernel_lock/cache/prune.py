@@ -114,10 +114,11 @@ class _RepoPruner:
         if used_at > self.cutoff or is_fetching:
             self.pruning.recent.append(build)
             return None
+        if not self.dry_run:
+            drop_receipts(self.repo, BuildScan.take(folder, note.build))
         if os.path.lexists(folder):
             size = _size(folder)
             if not self.dry_run:
-                drop_receipts(self.repo, BuildScan.take(folder, note.build))
                 aside = self._move_aside(folder)
                 if _mtime(path) != used_at:
                     _put_back(aside, folder)

@@ -39,7 +39,7 @@ class Session:
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], Pin | None] = {}
         self._verified: dict[Path, LoadedKernel] = {}
-        self._ensured: dict[Path, Build] = {}
+        self._ensured: dict[Path, tuple[Build, int]] = {}
         self._trust_unchecked: set[str] = set()
 
     @cached_property
@@ -150,13 +150,14 @@ class Session:
         layout = cache.layout(pin)
 
         def is_done(build: Build) -> bool:
-            return self._ensured.get(layout.build(build)) == build and cache.is_present(pin, build)
+            return self._ensured.get(layout.build(build)) == (build, cache.placed_at(pin, build))
 
         if not all(map(is_done, builds)):
             cache.ensure(pin, builds)
         for build in builds:
             path = layout.build(build)
-            self._ensured[path] = build
+            if placed_at := cache.placed_at(pin, build):
+                self._ensured[path] = build, placed_at
             self._verified[path] = LoadedKernel(
                 spec=str(pin.spec),
                 commit=pin.commit,

@@ -173,7 +173,7 @@ def test_synced_does_not_trust_a_snapshot_that_was_removed(synced):
     synced.cli("verify")
 
 
-def test_a_second_load_looks_at_no_folder_unless_the_build_is_gone(locked):
+def test_a_second_load_looks_at_no_folder_unless_the_build_was_replaced(locked):
     job = locked.job(
         f"""
         import os, shutil, sys
@@ -183,7 +183,10 @@ def test_a_second_load_looks_at_no_folder_unless_the_build_is_gone(locked):
         sys.addaudithook(lambda event, args: event == "os.scandir" and looked.append("blobs/"))
         {loading()}
         print(sum("blobs/" in path for path in looked))
-        shutil.rmtree({str(locked.build())!r})
+        shutil.copytree(build := {str(locked.build())!r}, build + ".old", symlinks=True)
+        shutil.rmtree(build)
+        os.rename(build + ".old", build)  # Put in place anew, and not yet whole.
+        os.unlink(build + "/__init__.py")
         {loading()}
         """
     )

@@ -85,3 +85,14 @@ def test_receipts_for_one_lock_say_nothing_for_another(layout, folder):
     write_sync_receipt(layout, folder, BUILD)
     assert has_sync_receipt(layout, folder, BUILD) and not has_sync_receipt(layout, folder, other)
     assert scan_by_folders(layout, other) is None
+
+
+def test_a_receipt_does_not_open_a_folder_that_we_may_not_read(layout, folder, monkeypatch):
+    def refuse(path):
+        raise PermissionError(path)
+
+    (folder / "a" / "b").chmod(0o700)
+    assert scan_by_folders(layout, BUILD)
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "scandir", refuse)
+    assert scan_by_folders(layout, BUILD) is None
