@@ -152,9 +152,14 @@ def test_the_codes_of_a_project_in_disorder(released):
         "other-lock",
         "setting",
         "stale-lock",
-        "torch-missing",
         "unverified-signature",
     }
+
+
+def test_doctor_says_that_torch_is_missing_where_a_job_needs_it(locked, hub):
+    publish(hub, GELU, variants=[CUDA])
+    locked.cli("add", GELU)
+    assert "torch-missing" in codes(locked, "doctor", status=1)
 
 
 def test_doctor_audits_paths(box):
