@@ -6,25 +6,11 @@ import pytest
 
 from dev.localhub import samples
 from dev.localhub.samples import OLDER, OLDEST, WINDOWS
-from dev.localhub.signing import Authority
 from tests import environments
-from tests.integration.test_signatures import OTHER, REQUIRED, WORKFLOW
+from tests.integration.signing import OTHER, REQUIRED
 from tests.support import CUDA, HERE, RELU, loading, publish
 
 REPO = "kernels-community/relu"
-
-
-@pytest.fixture
-def authority(box):
-    authority = Authority()
-    (box.project / "root.json").write_text(authority.trusted_root())
-    box.declare(RELU, extra=REQUIRED)
-    return authority
-
-
-@pytest.fixture
-def sign(authority):
-    return functools.partial(authority.sign, identity=WORKFLOW)
 
 
 def left_out(box):

@@ -8,26 +8,8 @@ import pytest
 from dev.localhub import samples
 from dev.localhub.signing import Authority
 from tests import environments
+from tests.integration.signing import OTHER, REQUIRED, WORKFLOW
 from tests.support import CUDA, HERE, RELU, loading, publish
-
-WORKFLOW = (
-    "https://github.com/huggingface/kernels-community/.github/workflows/build.yaml@refs/heads/main"
-)
-OTHER = "https://github.com/example/kernels/.github/workflows/build.yaml@refs/heads/main"
-REQUIRED = 'require-signatures = true\nsigstore-trust-root = "root.json"\n'
-
-
-@pytest.fixture
-def authority(box):
-    authority = Authority()
-    (box.project / "root.json").write_text(authority.trusted_root())
-    box.declare(RELU, extra=REQUIRED)
-    return authority
-
-
-@pytest.fixture
-def sign(authority):
-    return functools.partial(authority.sign, identity=WORKFLOW)
 
 
 def test_the_signer_is_recorded_and_an_offline_load_opens_no_connection(box, hub, sign):
