@@ -47,8 +47,9 @@ def scan_by_folders(layout: Layout, build: Build) -> BuildScan | None:
 
 def settle_folders(layout: Layout, build: Build) -> None:
     """Give folders that were just filled their receipts, which a read-only job could not keep."""
-    for folder in _folders(build, LockedNames(build.files)):
-        path = f"{layout.build(build)}/{folder.prefix}"
+    root = layout.build(build)
+    for folder in ("", *LockedNames(build.files).folders):
+        path = f"{root}/{folder}"
         with suppress(OSError):
             if is_racy(os.stat(path).st_mtime_ns):
                 backdate(path)

@@ -150,7 +150,8 @@ class Session:
         layout = cache.layout(pin)
 
         def is_done(build: Build) -> bool:
-            return self._ensured.get(layout.build(build)) == (build, cache.placed_at(pin, build))
+            ensured = self._ensured.get(layout.build(build))
+            return ensured is not None and ensured == (build, cache.placed_at(pin, build))
 
         if not all(map(is_done, builds)):
             cache.ensure(pin, builds)
