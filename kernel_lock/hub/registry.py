@@ -1,6 +1,6 @@
 """Requests to one repository of a container registry.
 
-`oras` does the logins. Bytes go through our own client, since that of `oras` has no timeout,
+`oras` gets the tokens. Bytes go through our own client, since that of `oras` has no timeout,
 holds an upload in memory, and keeps a token that has expired.
 """
 
@@ -80,8 +80,9 @@ class Registry(Client):
 
     def read_blob(self, digest: str, start: int, end: int, subject: str) -> Iterator[bytes]:
         """These bytes of a blob, and perhaps one more. They are not checked."""
-        download = Download(self, self._url(f"blobs/{digest}"), end, subject)
-        download.final_url = self._url(f"blobs/{digest}")  # No quota is saved by a look ahead.
+        url = self._url(f"blobs/{digest}")
+        download = Download(self, url, end, subject)
+        download.final_url = url  # No quota is saved by a look ahead.
         return download.read(start, one_connection=True)  # Parallel ranges take 50 MB more.
 
     def put_blob(self, digest: str, size: int, content: Iterable[bytes]) -> bool:
