@@ -7,6 +7,7 @@ from typing import Literal
 
 from kernel_lock.lock.asker import Asker, Need
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.lazy import LazyFiles
 from kernel_lock.lock.spec import Spec
 
 LOCK_VERSION = 1
@@ -32,6 +33,8 @@ class Build:
     layout: str = "files"
     signer: str | None = None
     """Who signed the metadata. Set only once the signature was verified."""
+    signer_rule: str | None = None
+    """A hash of the settings by which it was, so that a change of them shows."""
     license: str | None = None
     """Empty if the metadata states none."""
     source: str | None = None
@@ -45,8 +48,12 @@ class Build:
         """Whether it was locked by a release that recorded no licence and source."""
         return self.metadata is not None and self.license is None
 
-    signer_rule: str | None = None
-    """A hash of the settings by which it was, so that a change of them shows."""
+    @property
+    def file_texts(self) -> Mapping[str, str]:
+        """`files` as the lock spells them. Unlike those, they may not have been validated."""
+        if isinstance(self.files, LazyFiles):
+            return self.files.texts
+        return {path: str(blob) for path, blob in self.files.items()}
 
     @property
     def has_signature(self) -> bool:

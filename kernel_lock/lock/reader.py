@@ -1,9 +1,10 @@
 """From the text of a lock to its model. The text is untrusted."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache
 from pathlib import Path
 
 from kernel_lock import limits
@@ -11,6 +12,7 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.asker import ASKER_KINDS, Asker
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.checksum import checksum
+from kernel_lock.lock.lazy import LazyFiles, LazyMapping, cut_out_kernels, cut_out_paths
 from kernel_lock.lock.model import LOCK_VERSION, METADATA, Build, LeftOut, Lock, Pin
 from kernel_lock.lock.spec import Spec, is_commit, is_repo
 from kernel_lock.lock.table import Document, RepeatedKeyError, Table
@@ -31,7 +33,7 @@ def _mixed_up(place: str, symptom: str) -> MergeConflictError:
 
 
 def read_lock(path: Path, *, lazy: bool = False) -> Lock:
-    """Read a lock. With `lazy`, a kernel's builds are parsed only once they are used."""
+    """Read a lock. With `lazy`, a kernel's builds, and then their files, are parsed once used."""
     if not path.exists():
         raise no_lock_at(path, "check the path, or run `kernel-lock lock` to write it")
     return parse_lock(read_text(path, limits.LOCK_BYTES), path, lazy=lazy)
@@ -96,54 +98,55 @@ def _parse_whole(document: Document) -> Lock:
 
 
 def _parse_lazily(document: Document) -> Lock | None:
-    """Parse the pins alone, if the text is laid out as we write it.
-
-    Without multi-line strings, a line that looks like a table's header is one, so the
-    text can be cut there. Anything unexpected is left to the whole parse to explain.
-    """
-    body, end, rest = document.text.rpartition("\n[end]")
-    if '"""' in body or "'''" in body:
+    """Parse the pins alone. Whatever is wrong is left to the whole parse to explain."""
+    if (cut := cut_out_kernels(document.text)) is None:
         return None
-    preamble, *sections = body.split("\n[[kernel]]\n")
-    heads = [section[: max(section.find("\n["), 0)] for section in sections]
-    if not all(heads) or any("[[kernel]]" in section for section in sections):
-        return None
+    outline, kernels = Document(document.name, cut[0], ""), cut[1]
 
     def builds_of(index: int) -> Mapping[str, Build]:
-        section = Document(document.name, f"[[kernel]]\n{sections[index]}", _RESTORE)
-        try:
-            (kernel,) = section.parse_toml().tables("kernel")
-            return _builds(kernel)
-        except (KernelLockError, ValueError):
+        @cache
+        def parsed() -> Mapping[str, Build]:
+            with suppress(KernelLockError, ValueError):
+                return _builds(_kernel_table(kernels[index]))
             _parse_whole(document)  # Fails too, with the right line.
             document.fail("the lock is not laid out as kernel-lock writes it")
 
-    outline = Document(document.name, "\n[[kernel]]\n".join([preamble, *heads]) + end + rest, "")
-    try:
+        return LazyMapping(lambda: _builds_with_lazy_files(kernels[index], parsed) or parsed())
+
+    with suppress(KernelLockError):
         root = outline.parse_toml()
-        if len(root.get("kernel", list) or []) != len(sections):
-            return None
-        return _lock(outline, root, lambda index, _: _LazyBuilds(partial(builds_of, index)))
-    except KernelLockError:
+        if len(root.get("kernel", list) or []) == len(kernels):
+            return _lock(outline, root, lambda index, _: builds_of(index))
+    return None
+
+
+def _builds_with_lazy_files(
+    text: str, parsed: Callable[[], Mapping[str, Build]]
+) -> dict[str, Build] | None:
+    """The checksum is checked now. The files, which are nearly all of the text, once used."""
+    if (cut := cut_out_paths(text)) is None:
         return None
+    with suppress(KernelLockError, ValueError):
+        kernel, groups = _kernel_table(cut[0]), []
+        for group, paths in zip(kernel.tables("files"), cut[1], strict=True):
+            if (emptied := group.require("paths", dict)) != {}:
+                return None
+            emptied.update(paths)
+            groups.append((group.strings("variants"), paths))
+        variants = _variants(kernel)
+        _check_checksum(kernel)
+
+        def files_of(name: str) -> LazyFiles:
+            own = [paths for names, paths in groups if name in names]
+            return LazyFiles(lambda: parsed()[name].files, own)
+
+        return {name: _build(name, facts, files_of(name)) for name, facts in variants.items()}
+    return None
 
 
-class _LazyBuilds(Mapping[str, Build]):
-    def __init__(self, load: Callable[[], Mapping[str, Build]]) -> None:
-        self._load = load
-
-    @cached_property
-    def _builds(self) -> Mapping[str, Build]:
-        return self._load()
-
-    def __getitem__(self, name: str) -> Build:
-        return self._builds[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._builds)
-
-    def __len__(self) -> int:
-        return len(self._builds)
+def _kernel_table(text: str) -> Table:
+    (kernel,) = Document("", text, "").parse_toml().tables("kernel")
+    return kernel
 
 
 def _lock(
@@ -215,20 +218,13 @@ def _pin(kernel: Table, builds: Mapping[str, Build]) -> Pin:
 
 
 def _builds(kernel: Table) -> dict[str, Build]:
-    variants = kernel.table("variants")
-    facts = {name: variants.table(name) for name in variants.values}
-    for table in facts.values():
-        table.get("metadata", str)
+    variants = _variants(kernel)
     groups = [(group, group.strings("variants"), _files(group)) for group in kernel.tables("files")]
-    _pin(kernel, {})  # A bad value is named as such, not by the checksum that it spoils.
-    if kernel.get("checksum", str) != checksum(kernel.values):
-        raise _mixed_up(
-            kernel.place("spec"), f"{kernel.values['spec']} does not match its checksum"
-        )
+    _check_checksum(kernel)
     if sum(len(names) * len(shared) for _, names, shared in groups) > limits.FILES_PER_KERNEL:
         kernel.fail("files", f"has more than the limit of {limits.FILES_PER_KERNEL:,} files")
 
-    files: dict[str, dict[str, Blob]] = {name: {} for name in facts}
+    files: dict[str, dict[str, Blob]] = {name: {} for name in variants}
     for group, names, shared in groups:
         for name in names:
             if name not in files:
@@ -236,7 +232,28 @@ def _builds(kernel: Table) -> dict[str, Build]:
             if twice := files[name].keys() & shared.keys():
                 group.fail("paths", f"lists `{min(twice)}` twice for {name}", near=min(twice))
             files[name].update(shared)
-    return {name: _build(name, facts[name], files[name]) for name in sorted(files)}
+    for name, facts in variants.items():
+        if not files[name]:
+            facts.fail("", "has no files", near=name)
+        if (METADATA in files[name]) != bool(_SHA256.fullmatch(facts.get("metadata", str) or "")):
+            facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)
+    return {name: _build(name, facts, files[name]) for name, facts in variants.items()}
+
+
+def _variants(kernel: Table) -> dict[str, Table]:
+    table = kernel.table("variants")
+    variants = {name: table.table(name) for name in sorted(table.values)}
+    for facts in variants.values():
+        facts.get("metadata", str)
+    return variants
+
+
+def _check_checksum(kernel: Table) -> None:
+    _pin(kernel, {})  # A bad value is named as such, not by the checksum that it spoils.
+    if kernel.get("checksum", str) != checksum(kernel.values):
+        raise _mixed_up(
+            kernel.place("spec"), f"{kernel.values['spec']} does not match its checksum"
+        )
 
 
 def _files(group: Table) -> dict[str, Blob]:
@@ -251,14 +268,10 @@ def _files(group: Table) -> dict[str, Blob]:
     return files
 
 
-def _build(name: str, facts: Table, files: dict[str, Blob]) -> Build:
+def _build(name: str, facts: Table, files: Mapping[str, Blob]) -> Build:
     if "/" in name or not is_safe_path(name):
         facts.fail("", "is not a folder's name", near=name)
-    if not files:
-        facts.fail("", "has no files", near=name)
     metadata = facts.get("metadata", str)
-    if (METADATA in files) != bool(metadata and _SHA256.fullmatch(metadata)):
-        facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)
     source_commit = facts.get("source-commit", str)
     if source_commit is not None and not is_commit(source_commit):
         facts.fail("source-commit", "must be a whole commit id")

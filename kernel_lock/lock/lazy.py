@@ -1,0 +1,76 @@
+"""What lets a job parse only the part of a lock that it uses.
+
+Without multi-line strings, a line that looks like a table's header is one, so the text can be
+cut there. Text that isn't laid out as we write it gives `None`, and is left to the whole parse.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from kernel_lock.lock.blob import Blob
+
+_Value = TypeVar("_Value")
+
+_KERNEL = "\n[[kernel]]\n"
+_PATHS = "\n[kernel.files.paths]\n"
+
+
+class LazyMapping(Mapping[str, _Value]):
+    def __init__(self, parse: Callable[[], Mapping[str, _Value]]) -> None:
+        self._parse = parse
+
+    @cached_property
+    def _parsed(self) -> Mapping[str, _Value]:
+        return self._parse()
+
+    def __getitem__(self, key: str) -> _Value:
+        return self._parsed[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parsed)
+
+    def __len__(self) -> int:
+        return len(self._parsed)
+
+
+class LazyFiles(LazyMapping[Blob]):
+    """A build's files. Their text is enough to tell that a cache holds them still."""
+
+    def __init__(
+        self, parse: Callable[[], Mapping[str, Blob]], groups: Sequence[Mapping[str, str]]
+    ) -> None:
+        super().__init__(parse)
+        self._groups = groups
+
+    @cached_property
+    def texts(self) -> dict[str, str]:
+        return {path: text for group in self._groups for path, text in group.items()}
+
+
+def cut_out_kernels(text: str) -> tuple[str, list[str]] | None:
+    """The lock with only the pin of each kernel, and the whole text of each."""
+    body, end, rest = text.rpartition("\n[end]")
+    if '"""' in body or "'''" in body:
+        return None
+    preamble, *kernels = body.split(_KERNEL)
+    pins = [kernel[: max(kernel.find("\n["), 0)] for kernel in kernels]
+    if not all(pins) or any("[[kernel]]" in kernel for kernel in kernels):
+        return None
+    return _KERNEL.join([preamble, *pins]) + end + rest, [_KERNEL + each for each in kernels]
+
+
+def cut_out_paths(kernel: str) -> tuple[str, list[dict[str, str]]] | None:
+    """A kernel's text with its tables of paths emptied, and what each of them held."""
+    start, *pieces = kernel.split(_PATHS)
+    kept, tables = [start], []
+    for piece in pieces:
+        lines, _, rest = piece.partition("\n\n")
+        strings = lines.split('"')
+        paths = dict(zip(strings[1::4], strings[3::4], strict=False))
+        as_written = "\n".join([f'"{path}" = "{text}"' for path, text in paths.items()])
+        if as_written != lines.rstrip("\n") or "\\" in lines:
+            return None
+        kept.append(rest)
+        tables.append(paths)
+    return _PATHS.join(kept), tables
