@@ -8,7 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from kernel_lock.audit.documents import Document
 from kernel_lock.findings import Finding
 from kernel_lock.targets import releases
-from kernel_lock.targets.variant import dotted
+from kernel_lock.targets.releases import dotted
 from kernel_lock.text import without_secrets
 
 _KERNEL_PUBLISHERS = ("kernels-community", "kernels-staging", "kernels-test")

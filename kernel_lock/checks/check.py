@@ -17,10 +17,9 @@ from kernel_lock.project.discovery import LOCK_NAME, Project
 from kernel_lock.project.staleness import differences
 from kernel_lock.resolve.rules import policy_findings
 from kernel_lock.resolve.signatures import builds_without_a_rule, unverified_builds
-from kernel_lock.targets.releases import NEWEST, release_of
+from kernel_lock.targets.releases import NEWEST, dotted, release_of
 from kernel_lock.targets.selection import select
 from kernel_lock.targets.target import Target
-from kernel_lock.targets.variant import dotted
 from kernel_lock.text import command, count, some
 
 

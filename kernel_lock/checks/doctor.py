@@ -19,7 +19,7 @@ from kernel_lock.needs.libraries import Libraries
 from kernel_lock.needs.transformers import Transformers
 from kernel_lock.project.discovery import find_project
 from kernel_lock.targets import releases
-from kernel_lock.targets.variant import dotted
+from kernel_lock.targets.releases import dotted
 
 
 def examine(

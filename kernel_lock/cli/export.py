@@ -14,8 +14,7 @@ from kernel_lock.convert.exporting import (
 from kernel_lock.environment.machine import probe
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.project.discovery import LOCK_NAME, find_lock
-from kernel_lock.targets.releases import release_of
-from kernel_lock.targets.variant import dotted
+from kernel_lock.targets.releases import dotted, release_of
 from kernel_lock.text import some
 
 

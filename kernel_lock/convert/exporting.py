@@ -17,7 +17,7 @@ from kernel_lock.lock.kernels_json import (
 )
 from kernel_lock.lock.model import Lock
 from kernel_lock.targets import releases
-from kernel_lock.targets.variant import Release, dotted
+from kernel_lock.targets.releases import Release, dotted
 from kernel_lock.util.fs import read_text, replacing
 
 

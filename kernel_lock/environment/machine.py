@@ -8,9 +8,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from kernel_lock.environment.interpreter import run_script
-from kernel_lock.targets.releases import ROCM_VERSION_IS_HIPS, release_of
+from kernel_lock.targets.releases import ROCM_VERSION_IS_HIPS, Release, parse_release, release_of
 from kernel_lock.targets.target import Target, no_torch
-from kernel_lock.targets.variant import Release, parse_release
 
 
 @dataclass(frozen=True, kw_only=True)

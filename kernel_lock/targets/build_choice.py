@@ -9,8 +9,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from kernel_lock.targets import releases
+from kernel_lock.targets.releases import Release, dotted, parse_release
 from kernel_lock.targets.target import Target
-from kernel_lock.targets.variant import Release, Variant, dotted, parse_release, parse_variant
+from kernel_lock.targets.variant import Variant, parse_variant
 
 _PYTHONS = [(3, minor) for minor in range(10, 16)]
 _METAL_MACOS = (26, 0)

@@ -5,7 +5,7 @@ from packaging.version import InvalidVersion, Version
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.targets import releases
-from kernel_lock.targets.variant import dotted
+from kernel_lock.targets.releases import dotted
 
 UPGRADE_KERNELS = "upgrade `kernels`, and with it any library that pins it, or hold an older commit"
 
@@ -34,8 +34,8 @@ def why_unloadable(pin: Pin, build: Build, kernels_version: str) -> KernelLockEr
             f"lock a newer version of {pin.spec.repo}",
         )
     package = pin.spec.repo.partition("/")[2].replace("-", "_")
-    has_module = {"__init__.py", f"{package}/__init__.py"} & build.files.keys()
-    if release in releases.METADATA_IS_OPTIONAL and not has_module:
+    modules = {"__init__.py", f"{package}/__init__.py"}
+    if release in releases.METADATA_IS_OPTIONAL and not modules & build.file_texts.keys():
         return refusal(f"it has neither `__init__.py` nor `{package}/__init__.py`")
     return None
 

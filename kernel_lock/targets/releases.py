@@ -1,19 +1,20 @@
 """What differs between the releases of `kernels`, by name. A new release starts here."""
 
-from dataclasses import dataclass
+import re
 
-from kernel_lock.targets.variant import Release, dotted, parse_release
+Release = tuple[int, int]
+"""A `major.minor` version."""
 
 SUPPORTED = [(0, minor) for minor in range(12, 20)]
 OLDEST, NEWEST = SUPPORTED[0], SUPPORTED[-1]
 
 
-@dataclass(frozen=True)
 class Releases:
     """From `since` on, or up to and with `until`. Ask with `release in ...`."""
 
-    since: Release = (0, 0)
-    until: Release | None = None
+    def __init__(self, *, since: Release = (0, 0), until: Release | None = None) -> None:
+        self.since = since
+        self.until = until
 
     def __contains__(self, release: Release) -> bool:
         return self.since <= release <= (self.until or release)
@@ -22,6 +23,16 @@ class Releases:
         return (
             f"{dotted(self.until)} and older" if self.until else f"{dotted(self.since)} and later"
         )
+
+
+def dotted(release: Release | None) -> str:
+    return "none" if release is None else f"{release[0]}.{release[1]}"
+
+
+def parse_release(text: str) -> Release | None:
+    """The `major.minor` at the start of a version."""
+    match = re.match(r"(\d+)(?:\.(\d+))?", text)
+    return (int(match[1]), int(match[2] or 0)) if match else None
 
 
 def release_of(version: str | None) -> Release:

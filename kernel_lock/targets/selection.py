@@ -8,8 +8,9 @@ from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.targets import releases
 from kernel_lock.targets.build_choice import choose, mismatches, supports_gpu
+from kernel_lock.targets.releases import dotted
 from kernel_lock.targets.target import Target, no_torch
-from kernel_lock.targets.variant import dotted, parse_variant
+from kernel_lock.targets.variant import parse_variant
 from kernel_lock.text import command
 
 _NEAREST_SHOWN = 3

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.condition import Condition
-from kernel_lock.targets.variant import Release, dotted, parse_release, parse_variant
+from kernel_lock.targets.releases import Release, dotted, parse_release
+from kernel_lock.targets.variant import parse_variant
 from kernel_lock.text import suggest
 
 _DETAILS = {

@@ -4,8 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-Release = tuple[int, int]
-"""A `major.minor` version."""
+from kernel_lock.targets.releases import Release
 
 _VERSIONED_BACKENDS = ("cann", "cuda", "rocm", "xpu")
 _PLAIN_BACKENDS = ("cpu", "metal", "neuron", "tpu")
@@ -85,13 +84,3 @@ def _is_well_formed(variant: Variant) -> bool:
         and (variant.backend in backends or (is_sdk and variant.backend is None))
         and not (variant.free_threaded and (variant.python or (0, 0)) < (3, 15))
     )
-
-
-def dotted(release: Release | None) -> str:
-    return "none" if release is None else f"{release[0]}.{release[1]}"
-
-
-def parse_release(text: str) -> Release | None:
-    """The `major.minor` at the start of a version."""
-    match = re.match(r"(\d+)(?:\.(\d+))?", text)
-    return (int(match[1]), int(match[2] or 0)) if match else None

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from dev.localhub import samples
 from kernel_lock.targets.build_choice import choose
+from kernel_lock.targets.releases import dotted, parse_release
 from kernel_lock.targets.target import Target
-from kernel_lock.targets.variant import dotted, parse_release
 from tests import environments
 from tests.support import CUDA, GELU, HERE, JOBS, RELU, ROCM, depends_on, publish
 
