@@ -1,8 +1,7 @@
 """The `KERNEL_LOCK*` environment variables."""
 
 import os
-from dataclasses import dataclass
-from typing import Literal, TypeVar, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from kernel_lock.errors import KernelLockError
 
@@ -13,8 +12,7 @@ Verification = Literal["hash", "size", "synced"]
 _Value = TypeVar("_Value", bound=str)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(NamedTuple):
     bundle: str | None = None
     allow_unlocked: bool = False
     verification: Verification = "hash"

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable
 
 # A password may hold a slash. After a plain `host[:port]/`, an `@` is part of the path.
-_CREDENTIALS = re.compile(r"(?<=://)(?![\w.-]+(?::\d+)?/)[^\s?]*@")
-_QUERY = re.compile(r"(://\S*?)\?(?!download=true(?!\S))\S*")
+_CREDENTIALS = r"(?<=://)(?![\w.-]+(?::\d+)?/)[^\s?]*@"
+_QUERY = r"(://\S*?)\?(?!download=true(?!\S))\S*"
 
 
 def plain(text: str) -> str:
@@ -18,7 +18,7 @@ def plain(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """Mask the credentials and the query of each URL in the text."""
-    return _QUERY.sub(r"\1?***", _CREDENTIALS.sub("***@", text))
+    return re.sub(_QUERY, r"\1?***", re.sub(_CREDENTIALS, "***@", text))
 
 
 def command(*arguments: object) -> str:

@@ -3,7 +3,8 @@
 import glob
 from contextlib import suppress
 
-from kernel_lock.cache.damage import BuildScan, stamp
+from kernel_lock.cache.damage import BuildScan
+from kernel_lock.cache.stamps import stamp
 from kernel_lock.util.fs import unique_name
 
 

@@ -5,28 +5,27 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 from typing import Literal
 
 from kernel_lock import limits
 from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
-from kernel_lock.cache.folders import scan_by_folders, settle_folders
+from kernel_lock.cache.folders import scan_build
 from kernel_lock.cache.install import Installer, still_damaged
 from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.locks import repo_lock
-from kernel_lock.cache.notes import note_use
 from kernel_lock.cache.receipts import (
     drop_receipts,
     has_receipt,
-    has_sync_receipt,
+    write_receipts,
     write_sync_receipt,
 )
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.staging import sweep
+from kernel_lock.cache.warm import has_metadata, is_ready, note_use
 from kernel_lock.cache.writer import writing
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
-from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.settings import Verification
 from kernel_lock.targets.selection import Selection
@@ -62,11 +61,15 @@ class Cache:
 
         def needs_work(build: Build) -> bool:
             if rehash:
-                return not installer.is_intact(BuildScan.take(layout.build(build), build))
-            if self._is_taken_on_trust(pin, build):
+                return not installer.is_intact(scan_build(layout, build))
+            if is_ready(layout, build, self._verification):
                 return False
-            scan = scan_by_folders(layout, build) or BuildScan.take(layout.build(build), build)
-            return not (self._is_verified(layout, scan) or installer.is_intact(scan))
+            scan = scan_build(layout, build)
+            is_hashed = has_receipt(layout, scan)
+            if is_hashed or (self._verification == "size" and scan.looks_whole):
+                write_receipts(layout, scan, is_hashed=is_hashed)
+                return False
+            return not installer.is_intact(scan)
 
         def done() -> bool:
             todo[:] = filter(needs_work, todo)
@@ -79,7 +82,7 @@ class Cache:
                 writer.write_ref()
 
     def ensure_all(self, selection: Selection) -> None:
-        """What `sync` does: `ensure`, and leave the receipts that spare a job its work."""
+        """What `sync` does: `ensure`, and leave the receipts that `synced` trusts."""
         # Pins of one repository share blobs and a process lock, so they go one after the other.
         by_repo: defaultdict[str, list[tuple[Pin, list[Build]]]] = defaultdict(list)
         for pin, builds in selection:
@@ -91,35 +94,16 @@ class Cache:
                 self.ensure(pin, builds)
                 sweep(layout)
                 for build in builds:
-                    settle_folders(layout, build)
-                    write_sync_receipt(layout, layout.build(build), build)
+                    write_sync_receipt(layout, build)
 
         parallel_each(ensure_repo, by_repo.values(), workers=limits.REPOS_AT_ONCE)
 
-    def ensure_metadata(self, pin: Pin, build: Build) -> Path:
+    def ensure_metadata(self, pin: Pin, build: Build) -> None:
         """Like `ensure`, for the one file that `kernels` reads before it decides to load."""
-        path = self.layout(pin).build(build) / METADATA
-        assert build.metadata is not None
-        by_sha256 = Blob("sha256", build.metadata, build.files[METADATA].size)
-
-        def done() -> bool:
-            return FileVerifier().holds(path, by_sha256)
-
+        done = partial(has_metadata, self.layout(pin), build)
         self._in_one_process(pin, done, lambda: self._installer(pin).install_metadata(build))
         if not done():
             raise still_damaged(pin, build, [Damage(METADATA, "changed")])
-        return path
-
-    def placed_at(self, pin: Pin, build: Build) -> int | None:
-        """When the build's last file was put in place, if it is there. A fetch or copy ends on it.
-
-        Receipts outlive `hf cache rm`, and `has_kernel` brings back the metadata alone.
-        """
-        path = max(build.files.keys() - {METADATA}, default=METADATA)
-        try:
-            return os.lstat(self.layout(pin).build(build) / path).st_ctime_ns
-        except OSError:
-            return None
 
     def state(self, pin: Pin, build: Build) -> Literal["cached", "absent", "damaged"]:
         """From names and sizes alone."""
@@ -152,14 +136,6 @@ class Cache:
 
     def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
         return scan.looks_whole if self._verification == "size" else has_receipt(layout, scan)
-
-    def _is_taken_on_trust(self, pin: Pin, build: Build) -> bool:
-        layout = self.layout(pin)
-        return (
-            self._verification == "synced"
-            and has_sync_receipt(layout, layout.build(build), build)
-            and self.placed_at(pin, build) is not None
-        )
 
     def _installer(self, pin: Pin) -> Installer:
         return Installer(self.layout(pin), pin, self._source, self.progress)

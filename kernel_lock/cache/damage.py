@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from kernel_lock.cache.stamps import Stamp, stamp
 from kernel_lock.cache.strays import LockedNames
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.blob import Blob
@@ -18,32 +18,12 @@ from kernel_lock.util.fs import read_chunks
 from kernel_lock.util.progress import Progress
 
 
-class Stamp(NamedTuple):
-    """What changes when a file is written or replaced, as in git's index."""
-
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    inode: int
-
-
 class Damage(NamedTuple):
     path: str
     kind: Literal["missing", "changed", "stray", "unreadable"]
 
     def __str__(self) -> str:
         return f"{self.path} ({self.kind})"
-
-
-def stamp(path: str | Path) -> Stamp | None:
-    """`None` unless the path leads to a regular file."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
 @dataclass(frozen=True)
@@ -56,6 +36,8 @@ class BuildScan:
     strays: list[str]
     is_absent: bool
     """Whether the build was never fetched. `has_kernel` leaves its metadata there alone."""
+    folders: dict[str, str | None] = field(default_factory=dict, compare=False)
+    """Their stamps, if the build is known to be all links to its blobs."""
 
     @classmethod
     def take(cls, folder: Path, build: Build) -> "BuildScan":

@@ -12,9 +12,10 @@ from typing import Literal
 from kernel_lock import limits
 from kernel_lock.cache.bytecode import drop_bytecode
 from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
+from kernel_lock.cache.folders import scan_build
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.notes import notes_of_fetch
-from kernel_lock.cache.receipts import drop_receipts, write_receipt
+from kernel_lock.cache.receipts import drop_receipts, write_receipts
 from kernel_lock.cache.source import Source
 from kernel_lock.cache.writer import SpaceFreedError, Writer, remove_file, writing
 from kernel_lock.errors import KernelLockError, file_errors
@@ -95,12 +96,12 @@ class Installer:
         self._repair([(scan, [Damage(METADATA, kind)])])
 
     def _damaged(self, builds: Iterable[Build]) -> list[tuple[BuildScan, list[Damage]]]:
-        scans = (BuildScan.take(self.layout.build(build), build) for build in builds)
+        scans = (scan_build(self.layout, build) for build in builds)
         return [(scan, damage) for scan in scans if (damage := self._damage(scan))]
 
     def _damage(self, scan: BuildScan) -> list[Damage]:
         damage = self._verifier.damage(scan)
-        (drop_receipts if damage else write_receipt)(self.layout, scan)
+        (drop_receipts if damage else write_receipts)(self.layout, scan)
         return damage
 
     def _remove_what_the_digest_rejects(self, scan: BuildScan, damage: list[Damage]) -> None:

@@ -10,6 +10,9 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import Build, Pin
 from kernel_lock.targets import releases
 
+# Like the links themselves, it leads from where a build's folder really is.
+BLOBS_FROM_BUILD = "../../../../blobs"
+
 
 def cache_root() -> Path:
     root = os.environ.get("KERNELS_CACHE") or constants.HF_HUB_CACHE

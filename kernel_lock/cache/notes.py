@@ -7,7 +7,7 @@ import json
 import os
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -55,10 +55,5 @@ def notes_of_fetch(
         before, paths = "metadata", {*paths, *note.build.files}
     files = {path: blob for path, blob in scan.build.files.items() if path in paths}
     after: Placed = "all" if files == scan.build.files else "metadata"
-    build = replace(scan.build, files=files)
+    build = scan.build._replace(files=files)
     return Note(build, before), Note(build, after)
-
-
-def note_use(layout: Layout, build: Build) -> None:
-    with suppress(OSError):  # The build isn't ours, or the cache is read-only.
-        os.utime(layout.note(build))

@@ -1,47 +1,63 @@
 """Remembering what was verified, so that a warm start need not do it again.
 
 A build's receipt is an empty file. Its name is a hash of what the lock says and of each file's
-stamp, so any change to either makes it unfindable, and writing one can't race. Those of its
-folders are such hashes too, in one file. That of `sync` has no stamps, so it survives a copy.
+stamp, so any change to either makes it unfindable, and writing one can't race. A build that is
+all links also gets a `LinkReceipt`. That of `sync` has no stamps, so it survives a copy.
 """
 
 import hashlib
+import json
+import marshal
 import os
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from kernel_lock.cache.damage import BuildScan
-from kernel_lock.cache.layout import RepoLayout
+from kernel_lock.cache.layout import Layout, RepoLayout
+from kernel_lock.cache.stamps import is_racy
 from kernel_lock.lock.model import Build
 from kernel_lock.util.fs import private_folder, unique_name
 
-_RACY_NS = 2_000_000_000
+if TYPE_CHECKING:
+    from kernel_lock.cache.damage import BuildScan
 
 
-def is_racy(mtime_ns: int) -> bool:
-    """Whether a file is so young that, on a coarse clock, a write might not change its times."""
-    return abs(time.time_ns() - mtime_ns) < _RACY_NS
+class LinkReceipt(NamedTuple):
+    """All that a start must look at, so that it needs neither the lock's files nor the links."""
+
+    folders: dict[str, str | None]
+    """The stamp that each had when it held the right links, and nothing in their way."""
+    blobs: list[str]
+    stamps: str
+    """A hash of those of the blobs."""
+    is_hashed: bool
+    """Whether the blobs were verified by hash, or only by size."""
 
 
-def has_receipt(layout: RepoLayout, scan: BuildScan) -> bool:
+def has_receipt(layout: RepoLayout, scan: "BuildScan") -> bool:
     return scan.looks_whole and any(map(os.path.exists, _places(layout, _build_name(scan))))
 
 
-def write_receipt(layout: RepoLayout, scan: BuildScan) -> None:
+def write_receipts(layout: RepoLayout, scan: "BuildScan", *, is_hashed: bool = True) -> None:
     if any(is_racy(stamp.mtime_ns) for stamp in scan.stamps.values()):
         return
-    for place in _places(layout, _build_name(scan)):
-        with suppress(OSError):
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.touch()
-            return
+    if is_hashed:
+        for place in _places(layout, _build_name(scan)):
+            with suppress(OSError):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.touch()
+                break
+    if scan.folders:
+        blobs = {blob.digest: scan.stamps[path] for path, blob in scan.build.files.items()}
+        receipt = LinkReceipt(scan.folders, [*blobs], hash_stamps(blobs.values()), is_hashed)
+        text = f"{_hash_of(scan.build)}\n{json.dumps(receipt._asdict())}"
+        _write(_link_places(layout, scan.folder), text)
 
 
-def drop_receipts(layout: RepoLayout, scan: BuildScan) -> None:
+def drop_receipts(layout: RepoLayout, scan: "BuildScan") -> None:
     """For a build that is to go or is damaged, perhaps with its stamps as they were."""
-    places = [_sync_place(layout, scan.folder), *_folder_places(layout, scan.folder)]
+    places = [_sync_place(layout, scan.folder), *_link_places(layout, scan.folder)]
     if scan.looks_whole:
         places += _places(layout, _build_name(scan))
     for place in places:
@@ -49,24 +65,30 @@ def drop_receipts(layout: RepoLayout, scan: BuildScan) -> None:
             place.unlink()
 
 
-def read_folder_receipts(layout: RepoLayout, folder: Path) -> set[str]:
-    return {line for place in _folder_places(layout, folder) for line in _read(place).split()}
+def read_link_receipts(layout: Layout, build: Build) -> Iterator[LinkReceipt]:
+    """Those that are for these very files."""
+    for place in _link_places(layout, layout.build(build)):
+        files, _, fields = _read(place).partition("\n")
+        with suppress(ValueError, TypeError):  # It is cut short, or a later release's.
+            if fields and files == _hash_of(build):
+                yield LinkReceipt(**json.loads(fields))
 
 
-def write_folder_receipts(layout: RepoLayout, folder: Path, receipts: Iterable[str]) -> None:
-    _write(_folder_places(layout, folder), "\n".join(sorted(receipts)))
+def has_sync_receipt(layout: Layout, build: Build) -> bool:
+    return _read(_sync_place(layout, layout.build(build))) == _hash_of(build)
 
 
-def has_sync_receipt(layout: RepoLayout, folder: Path, build: Build) -> bool:
-    return _read(_sync_place(layout, folder)) == _hash_of(build)
+def write_sync_receipt(layout: Layout, build: Build) -> None:
+    if not has_sync_receipt(layout, build):
+        _write([_sync_place(layout, layout.build(build))], _hash_of(build))
 
 
-def write_sync_receipt(layout: RepoLayout, folder: Path, build: Build) -> None:
-    if not has_sync_receipt(layout, folder, build):
-        _write([_sync_place(layout, folder)], _hash_of(build))
+def hash_stamps(stamps: Iterable[tuple[int, ...]]) -> str:
+    # Far faster than text. From version 3 on, equal values can give different bytes.
+    return hashlib.sha256(marshal.dumps([*map(tuple, stamps)], 2)).hexdigest()
 
 
-def _build_name(scan: BuildScan) -> str:
+def _build_name(scan: "BuildScan") -> str:
     lines = [
         f"{path} {blob.digest} {tuple(scan.stamps[path])}"
         for path, blob in sorted(scan.build.files.items())
@@ -75,8 +97,7 @@ def _build_name(scan: BuildScan) -> str:
 
 
 def _hash_of(build: Build) -> str:
-    lines = [f"{path} {blob.digest}" for path, blob in sorted(build.files.items())]
-    return _hash([str(build.metadata), *lines])
+    return _hash([str(build.metadata), *sorted(map(" ".join, build.file_texts.items()))])
 
 
 def _hash(lines: Iterable[str]) -> str:
@@ -87,8 +108,8 @@ def _sync_place(layout: RepoLayout, folder: Path) -> Path:
     return layout.receipts / f"synced-{_commit_and_variant(folder)}"
 
 
-def _folder_places(layout: RepoLayout, folder: Path) -> Iterator[Path]:
-    return _places(layout, f"folders-{_commit_and_variant(folder)}")
+def _link_places(layout: RepoLayout, folder: Path) -> Iterator[Path]:
+    return _places(layout, f"links-{_commit_and_variant(folder)}")
 
 
 def _commit_and_variant(folder: Path) -> str:

@@ -8,7 +8,6 @@ import atexit
 import errno
 import os
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,11 +18,10 @@ from kernel_lock.cache.damage import FileVerifier
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.notes import Note
 from kernel_lock.cache.staging import Staging, sweep
+from kernel_lock.cache.stamps import backdate
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.blob import Blob
 
-# Dated back, a file shows any later write in its mtime, however coarse the clock.
-_BACKDATE_NS = 60_000_000_000
 _WRITE_BYTES = 256 << 10  # Each write waits for the GIL, so a large file gets fewer.
 _NO_SYMLINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES)
 
@@ -142,12 +140,6 @@ def remove_file(path: str | Path) -> None:
     """Unless another process has removed it, or has made the folder that belongs there."""
     with suppress(FileNotFoundError, IsADirectoryError):
         os.unlink(path)
-
-
-def backdate(path: str) -> None:
-    with suppress(OSError):
-        now = time.time_ns()
-        os.utime(path, ns=(now, now - _BACKDATE_NS))
 
 
 def _move(temporary: str, place: str) -> None:

@@ -1,8 +1,8 @@
 """Who asks for which kernels, and on what hardware."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from types import MappingProxyType
+from typing import Literal, NamedTuple
 
 from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import Spec
@@ -19,8 +19,7 @@ Options = tuple[tuple[str, str | bool], ...]
 """The choices with which a model is loaded, sorted by name."""
 
 
-@dataclass(frozen=True)
-class Need:
+class Need(NamedTuple):
     when: Condition = EVERYWHERE
     optional: bool = False
     """The code gets by without it: it may be absent, or not built for some hardware at all."""
@@ -29,14 +28,13 @@ class Need:
         return Need(self.when | other.when, self.optional and other.optional)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Asker:
+class Asker(NamedTuple):
     """A declared model or package, or the caller behind some of the declared kernels."""
 
     kind: AskerKind
     name: str
     options: Options = ()
-    needs: Mapping[Spec, Need] = field(default_factory=dict)
+    needs: Mapping[Spec, Need] = MappingProxyType({})
     configs: tuple[str, ...] = ()
     """A model's configurations as JSON, from which `check` works its needs out again, offline."""
     estimated: bool = False

@@ -12,12 +12,12 @@ from kernel_lock.util.parallel import in_steps, parallel_map
 
 # Git's own ids for plain files, and the SHA-256 of the content for large ones.
 _DIGEST_LENGTHS = {"git-sha1": 40, "git-sha256": 64, "sha256": 64}
-_TEXT = re.compile(r"([a-z0-9-]+):([0-9a-f]+) ([0-9]{1,15})")
+_TEXT = r"([a-z0-9-]+):([0-9a-f]+) ([0-9]{1,15})"
 
 _HASH_ASIDE_ABOVE_BYTES = 16 << 20
 
 _UNSAFE_CHARACTER = r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-_UNSAFE_PATH = re.compile(rf"{_UNSAFE_CHARACTER}|/(?:\.{{0,2}}/|[A-Za-z]:)")
+_UNSAFE_PATH = rf"{_UNSAFE_CHARACTER}|/(?:\.{{0,2}}/|[A-Za-z]:)"
 
 
 class Blob(NamedTuple):
@@ -28,7 +28,7 @@ class Blob(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Blob | None":
         """Read `algorithm:digest size`."""
-        match = _TEXT.fullmatch(text)
+        match = re.fullmatch(_TEXT, text)
         if match and _DIGEST_LENGTHS.get(match[1]) == len(match[2]):
             return cls(match[1], match[2], int(match[3]))
         return None
@@ -92,7 +92,7 @@ class _MismatchError(Exception):
 
 def is_safe_path(path: str) -> bool:
     """Whether a relative path stays inside its folder on every platform, and prints plainly."""
-    return len(path) <= limits.PATH_CHARACTERS and not _UNSAFE_PATH.search(f"/{path}/")
+    return len(path) <= limits.PATH_CHARACTERS and not re.search(_UNSAFE_PATH, f"/{path}/")
 
 
 def is_bytecode(path: str) -> bool:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernel_lock.errors import KernelLockError
@@ -11,7 +10,6 @@ from kernel_lock.text import suggest
 BACKENDS = ("cann", "cpu", "cuda", "metal", "neuron", "rocm", "tpu", "xpu")
 _BACKEND_OF_DEVICE = {"mps": "metal", "npu": "cann"}
 _NO_LIMIT = 1000
-_COMPARISON = re.compile(r"gpu ?(>=|<=|==?|<|>) ?(\S+)")
 _HOW = "write it like `rocm`, `cuda or xpu` or `(cuda and gpu >= 9.0) or rocm`"
 
 
@@ -32,8 +30,7 @@ class Hardware(NamedTuple):
         return self.backend + lower + (term("<", self.below) if self.below < _NO_LIMIT else "")
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     """In one normal form, so that equal conditions compare equal and print alike."""
 
     alternatives: tuple[Hardware, ...]
@@ -87,7 +84,7 @@ def _hardware(alternative: str, whole: str) -> Hardware:
         alternative = alternative[1:-1].strip()
     backends, least, below = set(), 0, _NO_LIMIT
     for term in alternative.split(" and "):
-        comparison = _COMPARISON.fullmatch(term)
+        comparison = re.fullmatch(r"gpu ?(>=|<=|==?|<|>) ?(\S+)", term)
         if comparison and (number := _capability(comparison[2])) is not None:
             operator = comparison[1]
             if operator[0] != "<":

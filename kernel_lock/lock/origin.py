@@ -1,7 +1,6 @@
 """What a build's `metadata.json` says of its licence and source. None of it decides a load."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from kernel_lock.lock.model import Build
@@ -20,8 +19,7 @@ def with_origin(build: Build, metadata: object) -> Build:
     git = _within(metadata, "provenance", "kernel")
     commit = _text(_within(git, "commit") or _within(git, "sha"))  # Older builds say `sha`.
     source = _text(_within(metadata, "source"))
-    return replace(
-        build,
+    return build._replace(
         license=_text(_within(metadata, "license")),
         source=(source if web_address(source) else without_secrets(source)) or None,
         source_commit=commit if is_commit(commit) else None,

@@ -21,7 +21,7 @@ from kernel_lock.util.fs import read_text
 _RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
 _REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
 _VERSION = re.compile(r"(?m)^lock-version *= *(\d{1,9})")
-_SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
+_SHA256 = r"sha256:[0-9a-f]{64}"
 
 
 class MergeConflictError(KernelLockError):
@@ -235,7 +235,9 @@ def _builds(kernel: Table) -> dict[str, Build]:
     for name, facts in variants.items():
         if not files[name]:
             facts.fail("", "has no files", near=name)
-        if (METADATA in files[name]) != bool(_SHA256.fullmatch(facts.get("metadata", str) or "")):
+        if (METADATA in files[name]) != bool(
+            re.fullmatch(_SHA256, facts.get("metadata", str) or "")
+        ):
             facts.fail("metadata", f"must be the `sha256:…` of the build's {METADATA}", near=name)
     return {name: _build(name, facts, files[name]) for name, facts in variants.items()}
 

@@ -7,18 +7,18 @@ from urllib.parse import unquote
 from kernel_lock.errors import KernelLockError
 from kernel_lock.text import command
 
-_NAME = r"[A-Za-z0-9_](?:[A-Za-z0-9_.-]{0,94}[A-Za-z0-9_])?"
+# Each job imports this. Patterns that few specs get to are compiled when they are used.
+_NAME = r"(?a:\b[\w.-]{1,96}\b)"
 # `--` separates the parts of a cache folder's name, so the Hub forbids it, like `..`.
 _REPO = re.compile(rf"(?!.*(?:--|\.\.)){_NAME}/{_NAME}")
-_REF = re.compile(r"(?![-./])(?!.*(?:\.\.|//))[^\s~^:?*\[\\@]{1,255}(?<![./])")
-_CLAUSE = re.compile(r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+")
+_REF = r"(?![-./])(?!.*(?:\.\.|//))[^\s~^:?*\[\\@]{1,255}(?<![./])"
+_CLAUSE = r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+"
 _HEX = re.compile(r"[0-9a-f]{7,64}")
 _MAJOR = re.compile(r"v(0|[1-9][0-9]{0,8})")
-_URL = re.compile(
-    r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)(?:kernels/|models/)?"
+_URL = (
+    r"(?i)(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)(?:kernels/|models/)?"
     r"(?P<repo>[^/@]+/[^/@]+?)(?:\.git)?"
-    r"(?:@(?P<at>.+)|/(?:tree|blob|resolve|commits?)/(?P<ref>[^/]+)(?:/.*)?)?/?",
-    re.IGNORECASE,
+    r"(?:@(?P<at>.+)|/(?:tree|blob|resolve|commits?)/(?P<ref>[^/]+)(?:/.*)?)?/?"
 )
 
 
@@ -65,7 +65,7 @@ class Spec:
     @property
     def is_range(self) -> bool:
         """Whether the ref is an old-style range over tags, such as `>=0.1,<0.2`."""
-        return _CLAUSE.match(self.ref) is not None
+        return re.match(_CLAUSE, self.ref) is not None
 
     @property
     def looks_like_commit(self) -> bool:
@@ -75,12 +75,12 @@ class Spec:
 def parse_name(text: str) -> tuple[str, str | None]:
     """The repository and the ref, if there is one, of a spec or a pasted Hub URL."""
     text = text.strip()
-    if url := _URL.fullmatch(re.split(r"[?#]", text)[0]):
+    if text.count("/") > 1 and (url := re.fullmatch(_URL, re.split(r"[?#]", text)[0])):
         repo, ref = url["repo"], url["at"] or url["ref"]
         ref = ref and unquote(ref)
     else:
         repo, at, ref = text.partition("@")
-        repo, ref = re.sub(r"\s*/\s*", "/", repo.strip()), ref.strip() if at else None
+        repo, ref = "/".join(map(str.strip, repo.split("/"))), ref.strip() if at else None
     if not is_repo(repo):
         raise KernelLockError(f"`{text}` is not a kernel spec", _spelling_hint(repo))
     return repo, None if ref is None else _clean_ref(repo, ref)
@@ -104,9 +104,9 @@ def _clean_ref(repo: str, ref: str) -> str:
     if lower == "main" or _MAJOR.fullmatch(lower) or _HEX.fullmatch(lower):
         return lower
     clauses = {"".join(clause.split()) for clause in ref.split(",")} - {""}
-    if clauses and all(_CLAUSE.fullmatch(clause) for clause in clauses):
+    if clauses and all(re.fullmatch(_CLAUSE, clause) for clause in clauses):
         return ",".join(sorted(clauses, key=lambda clause: (clause[0] in "<!", clause)))
-    if _REF.fullmatch(ref) and ref.isprintable() and ref[0] not in "<>=!":
+    if re.fullmatch(_REF, ref) and ref.isprintable() and ref[0] not in "<>=!":
         return ref
     raise KernelLockError(
         f"`{ref}` in `{repo}@{ref}` is not a version, branch, tag or commit",

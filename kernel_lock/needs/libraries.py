@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,7 @@ def _answer(
     entry: Model | Package, old: Asker | None, configs: tuple[str, ...], requests: KernelRequests
 ) -> Answer:
     needs = dict(sorted(requests.needs.items()))
-    new = replace(entry.asker, needs=needs, configs=configs, estimated=requests.estimated)
+    new = entry.asker._replace(needs=needs, configs=configs, estimated=requests.estimated)
     if old and requests.lacks_a_library and _still_holds(old, new):
         return Answer(entry, old, why_kept="this environment lacks torch or a library that it uses")
     return Answer(entry, new, requests.unknown, list(dict.fromkeys(requests.notes)))

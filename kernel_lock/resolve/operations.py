@@ -102,7 +102,7 @@ def record(draft: Draft, spec: Spec, package: Package | None) -> Lock:
         try:
             draft.locator.locate(spec)
         except NoSuchRefError:  # The job goes on to its fallback, as it would unlocked.
-            entry = replace(entry, need=replace(entry.need, optional=True))
+            entry = replace(entry, need=entry.need._replace(optional=True))
         draft.declarations = draft.declarations.with_kernels([entry])
     return draft.resolve()
 

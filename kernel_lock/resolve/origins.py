@@ -1,7 +1,6 @@
 """Reading the metadata of locked builds again, for what the lock doesn't hold."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.repo import Repo
@@ -17,7 +16,7 @@ def with_origins(api: Api, pin: Pin) -> Pin:
     lacking = [build for build in pin.builds.values() if build.lacks_origin]
     metadata = _metadata(api, Commit(Repo.of(pin), pin.commit), lacking)
     filled = {build.name: with_origin(build, metadata[build.name].values) for build in lacking}
-    return replace(pin, builds={**pin.builds, **filled})
+    return pin._replace(builds={**pin.builds, **filled})
 
 
 def stated_versions(api: Api, commit: Commit, builds: Iterable[Build]) -> set[int]:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from kernel_lock.errors import KernelLockError
@@ -96,7 +95,7 @@ class Pinner:
     def _make_staying_pin(self, spec: Spec) -> Pin:
         pin = self._previous.pins[spec]
         if spec in self._moving:
-            pin = replace(pin, trusted_publisher=self._is_trusted(spec.publisher))
+            pin = pin._replace(trusted_publisher=self._is_trusted(spec.publisher))
         try:
             pin = with_origins(self._api, pin) if self._fills_in else pin
         except KernelLockError as error:
@@ -125,7 +124,7 @@ class Pinner:
         if refusal := rules.refusal(self._policy, pin):  # Before any of its files is read.
             return refusal
         builds, left_out = self._builds(commit)
-        pin = with_origins(self._api, replace(pin, builds=builds, left_out=left_out))
+        pin = with_origins(self._api, pin._replace(builds=builds, left_out=left_out))
         pin = self._with_allowed_builds(pin)
         would_stay = old and old.commit != pin.commit and self._may_stay(spec)
         if refusal := rules.refusal(self._policy, pin, instead_of=old if would_stay else None):
@@ -138,8 +137,7 @@ class Pinner:
         """With those back whose licence is allowed now, and all judged by their signatures."""
         if (names := rules.allowed_again(self._policy, pin)) and not is_offline():
             builds = list_builds(self._api, Commit(Repo.of(pin), pin.commit)).builds
-            pin = replace(
-                pin,
+            pin = pin._replace(
                 builds={
                     n: pin.builds.get(n, b) for n, b in builds.items() if n in {*pin.builds, *names}
                 },

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 from kernel_lock import limits
@@ -51,7 +50,7 @@ class Resolver:
         _refuse_cycle(needed_by)
         return Lock.of(
             (
-                replace(pin, required_by=() if spec in declared else tuple(sorted(needed_by[spec])))
+                pin._replace(required_by=() if spec in declared else tuple(sorted(needed_by[spec])))
                 for spec, pin in pins.items()
             ),
             declined,

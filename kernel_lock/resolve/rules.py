@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
@@ -56,7 +55,7 @@ def without_forbidden(policy: Policy, pin: Pin) -> Pin:
         for name in names
     }
     builds = {name: build for name, build in pin.builds.items() if name not in left_out}
-    return replace(pin, builds=builds, left_out={**pin.left_out, **left_out})
+    return pin._replace(builds=builds, left_out={**pin.left_out, **left_out})
 
 
 def allowed_again(policy: Policy, pin: Pin) -> set[str]:

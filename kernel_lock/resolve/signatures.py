@@ -11,7 +11,6 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -128,7 +127,7 @@ def _without(pin: Pin, left_out: Mapping[str, LeftOut]) -> Pin:
             f"{pin.spec} at {pin.short_commit} has no build with a good signature: {reasons}",
             _REMEDY,
         )
-    return replace(pin, builds=builds, left_out={**pin.left_out, **left_out})
+    return pin._replace(builds=builds, left_out={**pin.left_out, **left_out})
 
 
 class SignatureCheck:
@@ -143,10 +142,9 @@ class SignatureCheck:
         signers = accepted_signers(self._declarations, pin)
         pin = self._reconsidered(pin, needs_signatures=bool(signers))
         if not signers:
-            return replace(
-                pin,
+            return pin._replace(
                 builds={
-                    n: replace(b, signer=None, signer_rule=None) for n, b in pin.builds.items()
+                    n: b._replace(signer=None, signer_rule=None) for n, b in pin.builds.items()
                 },
             )
         builds = unverified_builds(self._declarations, pin, self._folder)
@@ -176,11 +174,11 @@ class SignatureCheck:
                 left_out[build.name] = signer
                 continue
             rule = _rule(signer, self._declarations, self._folder)
-            signed[build.name] = replace(build, signer=signer.identity, signer_rule=rule)
+            signed[build.name] = build._replace(signer=signer.identity, signer_rule=rule)
             digests[build.name] = digest
             _warn_of_another_name(subject, pin, str(facts.values.get("name")))
         left_out |= self._changed_after_signing(pin, digests)
-        return _without(replace(pin, builds={**pin.builds, **signed}), left_out)
+        return _without(pin._replace(builds={**pin.builds, **signed}), left_out)
 
     def _reconsidered(self, pin: Pin, *, needs_signatures: bool) -> Pin:
         """With those builds back that today's settings might accept."""
@@ -192,7 +190,7 @@ class SignatureCheck:
         if not may_return:
             return pin
         listing = list_builds(self._api, Commit(Repo.of(pin), pin.commit))
-        return replace(pin, builds={**listing.builds, **pin.builds}, left_out=listing.left_out)
+        return pin._replace(builds={**listing.builds, **pin.builds}, left_out=listing.left_out)
 
     def _changed_after_signing(self, pin: Pin, digests: Mapping[str, Digest]) -> dict[str, LeftOut]:
         """A listing gives a plain file no hash that a digest has, so it must be read."""

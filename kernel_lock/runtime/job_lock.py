@@ -1,6 +1,7 @@
 """The lock as one process of a job sees it: it can gain specs, and no pin ever moves."""
 
 import hashlib
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,6 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.spec import Spec
-from kernel_lock.project.discovery import find_lock
 from kernel_lock.runtime import started_with
 from kernel_lock.runtime.events import is_reporting
 
@@ -28,6 +28,10 @@ class JobLock:
 
     @cached_property
     def path(self) -> Path:
+        if os.path.isfile(self._location) and not self._location.endswith("pyproject.toml"):
+            return Path(os.path.abspath(self._location))
+        from kernel_lock.project.discovery import find_lock  # As slow as all the rest of a start.
+
         return find_lock(self._location)
 
     @property

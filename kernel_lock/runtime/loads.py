@@ -1,10 +1,9 @@
-"""The record of what this process loaded from the lock."""
+"""The public view of what this process loaded from the lock."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-logger = logging.getLogger(__name__)
+from kernel_lock.runtime.imported import imported
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,17 +16,9 @@ class LoadedKernel:
     path: Path
 
 
-_loads: list[LoadedKernel] = []
-
-
 def loaded() -> list[LoadedKernel]:
     """The kernels imported from the lock so far, dependencies included, in order."""
-    return list(_loads)
-
-
-def note_load(kernel: LoadedKernel) -> bool:
-    """Returns whether it is new."""
-    if is_new := kernel not in _loads:
-        _loads.append(kernel)
-        logger.info("kernel-lock: loaded %s at %s (%s)", kernel.spec, kernel.commit, kernel.variant)
-    return is_new
+    return [
+        LoadedKernel(spec=spec, commit=pin.commit, variant=path.name, source=pin.repo, path=path)
+        for (spec, path), pin in imported.copy().items()
+    ]

@@ -4,24 +4,23 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from kernel_lock import limits
-from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.layout import snapshot_around
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.client import HubClient
-from kernel_lock.hub.retry import RetryBudget
 from kernel_lock.lock.model import Build, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.runtime.events import Event, write_event
+from kernel_lock.runtime.imported import note_load
+from kernel_lock.runtime.job_cache import JobCache
 from kernel_lock.runtime.job_lock import JobLock
-from kernel_lock.runtime.loads import LoadedKernel, note_load
-from kernel_lock.runtime.recording import Recorder
 from kernel_lock.runtime.report import refusals, warn_once
 from kernel_lock.settings import Settings
 from kernel_lock.targets.loadable import why_unloadable
 from kernel_lock.text import command, some
-from kernel_lock.transfer.sources import allowed_source
+
+if TYPE_CHECKING:
+    from kernel_lock.runtime.recording import Recorder
 
 # Stands for a declined or absent request. It has no builds, so upstream says so in its own way.
 EMPTY_COMMIT = "0" * 40
@@ -32,18 +31,15 @@ class Session:
 
     def __init__(self, location: str, is_enabled: bool) -> None:
         self._lock = JobLock(location, is_enabled)
-        self._budget = RetryBudget(
-            limits.HOOK_QUOTA_WINDOWS,
-            "run `kernel-lock sync` before the job: it waits for the quota",
-        )
+        self._cache = JobCache()
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], Pin | None] = {}
-        self._verified: dict[Path, LoadedKernel] = {}
-        self._ensured: dict[Path, tuple[Build, int]] = {}
         self._trust_unchecked: set[str] = set()
 
     @cached_property
-    def _recorder(self) -> Recorder:
+    def _recorder(self) -> "Recorder":
+        from kernel_lock.runtime.recording import Recorder
+
         return Recorder(self._lock.path)
 
     def answer(
@@ -127,54 +123,32 @@ class Session:
     def metadata(self, pin: Pin, build: Build, kernels_version: str) -> Path:
         with self.refusals(pin.spec, pin.commit, build.name):
             _refuse_unloadable(pin, build, kernels_version)
-            return self._cache().ensure_metadata(pin, build)
+            return self._cache.metadata(pin, build)
 
     def install(self, pin: Pin, names: list[str], kernels_version: str) -> Path:
         """The snapshot, holding the first of these builds that exists."""
         chosen = next((name for name in names if name in pin.builds), None)
         with self.refusals(pin.spec, pin.commit, chosen):
-            cache = self._cache()
             # The oldest `kernels` takes the first of these folders that it finds on disk.
-            for name in names[: names.index(chosen)] if chosen else names:
-                cache.remove_unlocked_build(pin, name)
+            self._cache.remove_unlocked_builds(
+                pin, names[: names.index(chosen)] if chosen else names
+            )
             if chosen is None:
-                return cache.layout(pin).snapshot
+                return self._cache.install(pin, [])
             _refuse_unloadable(pin, pin.builds[chosen], kernels_version)
-            return self._install(cache, pin, [pin.builds[chosen]])
+            return self._cache.install(pin, [pin.builds[chosen]])
 
     def install_all(self, pin: Pin) -> Path:
         with self.refusals(pin.spec, pin.commit):
-            return self._install(self._cache(), pin, list(pin.builds.values()))
-
-    def _install(self, cache: Cache, pin: Pin, builds: list[Build]) -> Path:
-        layout = cache.layout(pin)
-
-        def is_done(build: Build) -> bool:
-            ensured = self._ensured.get(layout.build(build))
-            return ensured is not None and ensured == (build, cache.placed_at(pin, build))
-
-        if not all(map(is_done, builds)):
-            cache.ensure(pin, builds)
-        for build in builds:
-            path = layout.build(build)
-            if placed_at := cache.placed_at(pin, build):
-                self._ensured[path] = build, placed_at
-            self._verified[path] = LoadedKernel(
-                spec=str(pin.spec),
-                commit=pin.commit,
-                variant=build.name,
-                source=pin.repo,
-                path=path,
-            )
-        return layout.snapshot
+            return self._cache.install(pin, list(pin.builds.values()))
 
     def has_verified(self, path: Path) -> bool:
-        return path in self._verified
+        return path in self._cache.verified
 
     def note_import(self, path: Path) -> None:
-        if kernel := self._verified.get(path):
-            if note_load(kernel):
-                self._report("load", kernel.spec, kernel.commit, kernel.variant)
+        if pin := self._cache.verified.get(path):
+            if note_load(pin, path):
+                self._report("load", pin.spec, pin.commit, path.name)
         elif (found := snapshot_around(path)) and not self._was_let_through(*found):
             repo, commit = found
             warn_once(
@@ -217,12 +191,6 @@ class Session:
             )
         except OSError as failure:
             warn_once(f"cannot write to KERNEL_LOCK_REPORT, and the job goes on: {failure}")
-
-    def _cache(self) -> Cache:
-        settings = Settings.from_environment()
-        client = HubClient(self._budget, batch=settings.batch)
-        source = allowed_source(client, settings.bundle)
-        return Cache(source, verification=settings.verification, progress=client.progress)
 
 
 CurrentSession = Callable[[], Session]

@@ -27,7 +27,7 @@ def read_text(path: Path, limit: int = limits.DOCUMENT_BYTES) -> str:
             "check that this is the right file",
         )
     try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
+        return content.decode().removeprefix("\ufeff").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise KernelLockError(f"{path}:{line}: not UTF-8 text", "save the file as UTF-8") from None

@@ -16,7 +16,6 @@ from huggingface_hub.hf_api import RepoFolder
 
 from kernel_lock.cache.layout import cache_root
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import METADATA
 from kernel_lock.runtime.session import CurrentSession
 
@@ -94,7 +93,7 @@ class LockedApi:
             if path_in_repo != "build" or options.get("recursive"):
                 self._refuse(f"it lists `{path_in_repo}`")
             names = list(pin.builds)
-        elif is_offline():
+        elif constants.HF_HUB_OFFLINE:
             names = self._cached_builds(repo_id, options)
         else:
             return self._hub.list_repo_tree(repo_id, path_in_repo, **options)
@@ -111,7 +110,8 @@ class LockedApi:
         if pin is None:
             return self._hub.file_exists(repo_id, filename, **options)
         found = re.fullmatch(r"build/([^/]+)/(.+)", filename)
-        return bool(found and found[1] in pin.builds and found[2] in pin.builds[found[1]].files)
+        build = found and pin.builds.get(found[1])
+        return bool(found and build and found[2] in build.file_texts)
 
     def hf_hub_download(self, repo_id: str, filename: str, **options: Any) -> Any:
         pin = self._session().answer(repo_id, options.get("revision"))

@@ -13,7 +13,6 @@ import huggingface_hub
 from huggingface_hub import constants
 from huggingface_hub.errors import RevisionNotFoundError
 
-from kernel_lock.hub.repo import is_offline
 from kernel_lock.lock.model import Pin
 from kernel_lock.runtime.report import warn_once
 from kernel_lock.runtime.session import EMPTY_COMMIT, CurrentSession, Session
@@ -87,9 +86,8 @@ def _replace_the_hub(patcher: Patcher, session: CurrentSession, version: str) ->
 def _leads_to_the_hub(value: object) -> bool:
     if isinstance(value, ModuleType):
         return value.__name__.startswith("huggingface_hub")
-    return inspect.isroutine(value) and str(getattr(value, "__module__", "")).startswith(
-        "huggingface_hub"
-    )
+    home = str(getattr(value, "__module__", "")) if callable(value) else ""
+    return home.startswith("huggingface_hub") and inspect.isroutine(value)
 
 
 def _replace_resolution(patcher: Patcher, session: CurrentSession) -> None:
@@ -153,7 +151,7 @@ def _ask_the_hub(session: Session, repo: str, original: Original, call: Argument
 
 def _call_as_stock(original: Original, call: Arguments) -> Any:
     if "local_files_only" in call:
-        call["local_files_only"] |= is_offline()
+        call["local_files_only"] |= constants.HF_HUB_OFFLINE
     with as_stock():
         return original(**call)
 

@@ -68,7 +68,8 @@ def test_without_a_source_a_lost_link_is_made_again(folder):
 
 
 def test_metadata_comes_alone_and_leaves_the_build_absent(cache, source):
-    assert cache.ensure_metadata(PIN, ONE).read_bytes() == b"{}"
+    cache.ensure_metadata(PIN, ONE)
+    assert (cache.layout(PIN).build(ONE) / "metadata.json").read_bytes() == b"{}"
     assert source.fetched == ["metadata.json"] and cache.state(PIN, ONE) == "absent"
 
 

@@ -1,12 +1,11 @@
 import os
 import shutil
-from dataclasses import replace
 
 import pytest
 
 from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.damage import BuildScan
-from kernel_lock.cache.folders import scan_by_folders, settle_folders
+from kernel_lock.cache.folders import scan_by_folders
 from kernel_lock.cache.receipts import has_sync_receipt, write_sync_receipt
 from tests.unit.hub.fake import FakeSource, pin_of
 
@@ -21,7 +20,6 @@ BUILD = PIN.builds["one"]
 def layout():
     cache = Cache(FakeSource(BUILDS))
     cache.ensure(PIN, [BUILD])
-    settle_folders(cache.layout(PIN), BUILD)
     return cache.layout(PIN)
 
 
@@ -63,7 +61,6 @@ CHANGES = {
 def test_any_other_change_is_left_to_a_walk(layout, folder, name):
     CHANGES[name](folder)
     assert scan_by_folders(layout, BUILD) is None
-    settle_folders(layout, BUILD)
     assert scan_by_folders(layout, BUILD) is None
 
 
@@ -81,9 +78,9 @@ def test_links_are_followed_from_where_the_build_really_is(layout, folder, tmp_p
 
 
 def test_receipts_for_one_lock_say_nothing_for_another(layout, folder):
-    other = replace(BUILD, files={**BUILD.files, "a/op.so": BUILD.files["__init__.py"]})
-    write_sync_receipt(layout, folder, BUILD)
-    assert has_sync_receipt(layout, folder, BUILD) and not has_sync_receipt(layout, folder, other)
+    other = BUILD._replace(files={**BUILD.files, "a/op.so": BUILD.files["__init__.py"]})
+    write_sync_receipt(layout, BUILD)
+    assert has_sync_receipt(layout, BUILD) and not has_sync_receipt(layout, other)
     assert scan_by_folders(layout, other) is None
 
 

@@ -1,5 +1,7 @@
 """Hypothesis strategies for the parts of a lock."""
 
+from functools import partial
+
 from hypothesis import strategies as st
 
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
@@ -16,7 +18,7 @@ blobs = st.builds(
     Blob.of, st.binary(max_size=1), st.sampled_from(["git-sha1", "git-sha256", "sha256"])
 )
 builds = st.builds(
-    Build,
+    partial(Build),  # Else Hypothesis fills in each field of a named tuple.
     name=paths.filter(lambda name: "/" not in name),
     files=st.dictionaries(paths | st.just("__init__.py"), blobs, min_size=1, max_size=3),
     id=st.none() | words,
@@ -25,7 +27,7 @@ builds = st.builds(
     signer=st.none() | words,
 )
 pins = st.builds(
-    Pin,
+    partial(Pin),
     spec=specs,
     repo_type=st.sampled_from(["kernel", "model"]),
     commit=st.sampled_from(["a" * 40, "b" * 64]),

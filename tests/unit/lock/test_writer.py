@@ -20,8 +20,8 @@ def test_the_text_does_not_depend_on_order(lock, chance):
         return dict(chance.sample(list(mapping.items()), len(mapping)))
 
     def shuffled_pin(pin):
-        builds = {name: replace(b, files=shuffled(b.files)) for name, b in pin.builds.items()}
-        return replace(pin, builds=shuffled(builds))
+        builds = {name: b._replace(files=shuffled(b.files)) for name, b in pin.builds.items()}
+        return pin._replace(builds=shuffled(builds))
 
     other = replace(lock, pins=shuffled({s: shuffled_pin(pin) for s, pin in lock.pins.items()}))
     assert render_lock(other) == render_lock(lock)

@@ -1,7 +1,5 @@
 """Builds with real contents, and their review with no Hub."""
 
-from dataclasses import replace
-
 from kernel_lock import limits
 from kernel_lock.lock.blob import Blob
 from kernel_lock.review.comparison import compare
@@ -19,7 +17,7 @@ def build(name, files, **facts):
         blobs[path] = Blob.of(content, "sha256" if path.startswith("large") else "git-sha1")
         _CONTENTS[blobs[path]] = content
     facts = {"license": "MIT", "metadata": f"{hash(repr(facts)) % 2**64:064x}", **facts}
-    return replace(make.build(name, **facts), files=blobs)
+    return make.build(name, **facts)._replace(files=blobs)
 
 
 def comparison(old, new, targets=()):

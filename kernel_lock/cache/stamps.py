@@ -1,0 +1,51 @@
+"""Telling that a file or folder has not changed, without reading it."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+_RACY_NS = 2_000_000_000
+_BACKDATE_NS = 60_000_000_000
+
+stamp_fields = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written or replaced, as in git's index."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+
+def stamp(path: str | Path) -> Stamp | None:
+    """`None` unless the path leads to a regular file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return Stamp(*stamp_fields(status)) if stat.S_ISREG(status.st_mode) else None
+
+
+def folder_stamp(folder: str, status: os.stat_result) -> str | None:
+    """No entry can change without it. `None` if we may not read the folder, whoever else could."""
+    if status.st_mode & 0o555 != 0o555 and not os.access(folder, os.R_OK | os.X_OK):
+        return None
+    return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def is_racy(mtime_ns: int) -> bool:
+    """Whether a file is so young that, on a coarse clock, a write might not change its times."""
+    return abs(time.time_ns() - mtime_ns) < _RACY_NS
+
+
+def backdate(path: str) -> None:
+    """Dated back, it shows any later write in its mtime, however coarse the clock."""
+    with suppress(OSError):
+        now = time.time_ns()
+        os.utime(path, ns=(now, now - _BACKDATE_NS))
