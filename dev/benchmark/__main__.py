@@ -27,7 +27,7 @@ PARTS = ["starts", *EXTREMES]
 
 
 def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:
-    bench.hub.publish(starts.DEEP_GEMM, samples.deep_gemm())
+    bench.publish(starts.DEEP_GEMM, samples.deep_gemm())
     if "starts" in parts:
         measured = starts.measure_starts(bench)
         yield starts.starts_table(measured)
@@ -67,7 +67,7 @@ def main(parts: Sequence[str], repeats: int, write: bool) -> None:
     click.echo(setting(repeats))
     with (
         tempfile.TemporaryDirectory() as name,
-        LocalHub(Path(name, "hub"), latency=0.02, deltas=False) as hub,
+        LocalHub(Path(name, "hub"), latency=0.02) as hub,
     ):
         for table in measure(Bench(hub, Path(name), repeats), parts or PARTS, write):
             click.echo(table)

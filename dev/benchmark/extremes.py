@@ -61,7 +61,7 @@ def _large_file(bench: Bench, table: Table, label: str, millions: int) -> None:
 
 def growth(bench: Bench) -> Table:
     table = Table("Ten times the work", ["step", "1x", "10x", "time", "memory", "required"])
-    bench.hub.publish("kernels-community/deep-gemm-10x@v2", samples.deep_gemm(scale=10))
+    bench.publish("kernels-community/deep-gemm-10x@v2", samples.deep_gemm(scale=10))
     files = [_steps(bench, [DEEP_GEMM]), _steps(bench, ["kernels-community/deep-gemm-10x@v2"])]
     for number in range(50):
         bench.hub.mirror("kernels-community/deep-gemm", f"kernels-community/copy-{number}")

@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from dev.localhub.hub import LocalHub
+from dev.localhub.repository import Files
 from dev.localhub.sandbox import Sandbox
 
 _PROBE = Path(__file__).with_name("probe.py")
@@ -45,6 +46,10 @@ class Bench:
         self.folder = folder
         self.repeats = repeats
         self._numbers = count()
+
+    def publish(self, spec: str, files: Files) -> None:
+        self.hub.publish(spec, files)
+        self.hub.repo(spec.partition("@")[0]).repack()
 
     def project(self, *specs: str) -> Sandbox:
         box = Sandbox(self.folder / f"box{next(self._numbers)}", self.hub.url)

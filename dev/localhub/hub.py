@@ -67,7 +67,7 @@ class Fault:
 
 
 class LocalHub:
-    def __init__(self, folder: Path, *, latency: float = 0.0, deltas: bool = True) -> None:
+    def __init__(self, folder: Path, *, latency: float = 0.0) -> None:
         self.latency = latency
         self.serves_git = True
         self.serves_kernels = True
@@ -78,7 +78,6 @@ class LocalHub:
         self.requests: list[Request] = []
         self.faults: list[Fault] = []
         self._folder = folder
-        self._deltas = deltas
         self._numbers = count()
         self._repos: dict[tuple[str, str], Repository] = {}
         self._mutex = threading.Lock()
@@ -99,7 +98,7 @@ class LocalHub:
         """The repository of this name, which is created if need be."""
         if (kind, name.lower()) not in self._repos:
             folder = self._folder / f"{next(self._numbers)}.git"
-            self._repos[kind, name.lower()] = Repository(folder, name, algorithm, self._deltas)
+            self._repos[kind, name.lower()] = Repository(folder, name, algorithm)
         return self._repos[kind, name.lower()]
 
     def publish(

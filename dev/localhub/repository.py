@@ -96,9 +96,7 @@ class Commit:
 
 
 class Repository:
-    def __init__(
-        self, folder: Path, name: str, algorithm: str = "sha1", deltas: bool = True
-    ) -> None:
+    def __init__(self, folder: Path, name: str, algorithm: str = "sha1") -> None:
         self.name = name
         self.algorithm = algorithm
         self.private = False
@@ -107,7 +105,6 @@ class Repository:
         self.tags: dict[str, str] = {}
         self.commits: dict[str, Commit] = {}
         self._folder = folder
-        self._depth = 50 if deltas else 0
         self._numbers = count()
         self._files: dict[tuple[bytes | Path, bool], File] = {}
         folder.mkdir(parents=True)
@@ -131,9 +128,7 @@ class Repository:
             *(f"M 644 :{marks[file]} {path}\n".encode() for path, file in stored.items()),
             b"\nget-mark :1\n",
         ]
-        commit = self._git(
-            "fast-import", "--quiet", f"--depth={self._depth}", stdin=b"".join(script)
-        ).strip()
+        commit = self._git("fast-import", "--quiet", stdin=b"".join(script)).strip()
         self.commits[commit] = Commit(title, stored, date, self.branches.get(branch))
         self.branches[branch] = commit
         return commit
@@ -170,6 +165,10 @@ class Repository:
         for ref in self._git("for-each-ref", "--format=%(refname)", "--points-at", commit).split():
             self._git("update-ref", "-d", ref)
         self._git("gc", "--quiet", "--prune=now")
+
+    def repack(self) -> None:
+        """As a host's housekeeping does. Till then, a file is a delta of whichever came before."""
+        self._git("repack", "-a", "-d", "-f", "-q")
 
     def large_file(self, sha256: str) -> File | None:
         files = list(self._files.values())

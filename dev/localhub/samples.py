@@ -26,6 +26,7 @@ WINDOWS = "torch210-cu128-x86_64-windows"
 OLDEST = "torch28-cxx11-cu126-x86_64-linux"
 OLDER = "torch29-cxx11-cu128-x86_64-linux"
 
+_LINE = "  using {} = typename {}<{}, {}>::type;\n"
 _TINY = """\
 MARK = {mark!r}
 VARIANT = {variant!r}
@@ -127,20 +128,25 @@ def deep_gemm_with_three_changes() -> Files:
 
 @cache
 def _text_files(folder: str, suffix: str, number: int, total: int) -> Files:
-    """Distinct files of skewed sizes, which compress about as well as C++ headers do."""
+    """Files of skewed sizes, which git packs as it does CUTLASS: to an eighth, half as deltas."""
     chance = random.Random(folder)
     words = [f"{chance.choice('TKMN')}{chance.getrandbits(24):x}_t" for _ in range(300)]
-    weights = [chance.lognormvariate(0, 1.1) for _ in range(number)]
-    bytes_per_weight = total / sum(weights)
-    files = {}
-    for index, weight in enumerate(weights):
-        size = 40 + round(weight * bytes_per_weight)
-        lines = [
-            "  using {} = typename {}<{}, {}>::type;\n".format(*chance.choices(words, k=4))
-            for _ in range(4 + size // 400)
-        ]
-        text = f"// {folder} {index}\n" + "".join(chance.choices(lines, k=size // 60 + 1))
-        files[f"{folder}/part{index % 61}/header_{index}{suffix}"] = text[:size].encode()
+    weights = [chance.lognormvariate(0, 1.1) for _ in range(0, number, 2)]
+    bytes_per_weight = total / sum(weights) / 2
+
+    def passage() -> str:
+        lines = [_LINE.format(*chance.choices(words, k=4)) for _ in range(9)]
+        return "".join(chance.choices(lines, k=18))
+
+    files, passages = {}, [""]
+    for index in range(number):
+        size = 40 + round(weights[index // 2] * bytes_per_weight)
+        if index % 2:  # As the same header for another GPU.
+            passages = [each if chance.random() < 0.4 else passage() for each in passages]
+        else:
+            passages = [passage() for _ in range(1 + size // 1000)]
+        text = f"// {folder} {index}\n" + "".join(passages)
+        files[f"{folder}/part{index % 61}/header_{index // 2:04}{suffix}"] = text[:size].encode()
     return files
 
 
