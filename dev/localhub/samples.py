@@ -26,7 +26,7 @@ WINDOWS = "torch210-cu128-x86_64-windows"
 OLDEST = "torch28-cxx11-cu126-x86_64-linux"
 OLDER = "torch29-cxx11-cu128-x86_64-linux"
 
-_LINE = "  using {} = typename {}<{}, {}>::type;\n"
+_LINE = "  {} {}<{}>({});\n"
 _TINY = """\
 MARK = {mark!r}
 VARIANT = {variant!r}
@@ -130,21 +130,20 @@ def deep_gemm_with_three_changes() -> Files:
 def _text_files(folder: str, suffix: str, number: int, total: int) -> Files:
     """Files of skewed sizes, which git packs as it does CUTLASS: to an eighth, half as deltas."""
     chance = random.Random(folder)
-    words = [f"{chance.choice('TKMN')}{chance.getrandbits(24):x}_t" for _ in range(300)]
     weights = [chance.lognormvariate(0, 1.1) for _ in range(0, number, 2)]
     bytes_per_weight = total / sum(weights) / 2
 
     def passage() -> str:
-        lines = [_LINE.format(*chance.choices(words, k=4)) for _ in range(9)]
-        return "".join(chance.choices(lines, k=18))
+        return "".join(_LINE.format(*chance.choices(words, k=4)) for _ in range(15))
 
-    files, passages = {}, [""]
+    files, words, passages = {}, [""], [""]
     for index in range(number):
         size = 40 + round(weights[index // 2] * bytes_per_weight)
         if index % 2:  # As the same header for another GPU.
             passages = [each if chance.random() < 0.4 else passage() for each in passages]
         else:
-            passages = [passage() for _ in range(1 + size // 1000)]
+            words = [f"{chance.choice('TKMN')}{chance.getrandbits(44):x}_t" for _ in range(40)]
+            passages = [passage() for _ in range(1 + size // 900)]
         text = f"// {folder} {index}\n" + "".join(passages)
         files[f"{folder}/part{index % 61}/header_{index // 2:04}{suffix}"] = text[:size].encode()
     return files
