@@ -93,10 +93,12 @@ class FileVerifier:
         self._known: dict[tuple[Stamp, Blob], bool] = {}
         self._hashes: dict[tuple[Stamp, str], bytes] = {}
 
-    def vouch(self, path: str, blob: Blob, inode: int) -> None:
+    def vouch(self, path: str, blob: Blob, inode: int, sha256: bytes | None = None) -> None:
         """Record that the file just written was hashed on its way in, if it is the one there."""
         if (found := stamp(path)) and found.inode == inode:
             self._known[found, blob] = True
+            if sha256:
+                self._hashes[found, "sha256"] = sha256
 
     def holds(self, path: str | Path, blob: Blob) -> bool:
         found = stamp(path)

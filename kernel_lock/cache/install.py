@@ -177,7 +177,7 @@ class Installer:
 
 def _clear(writer: Writer, scan: BuildScan, damage: list[Damage]) -> None:
     """Remove what doesn't belong, and bytecode that may have been compiled from it."""
-    if not os.path.lexists(scan.folder):
+    if all(path.name == METADATA for path in scan.folder.glob("*")):
         return
     for path, kind in damage:
         # No removal may follow a link out of the cache.

@@ -6,6 +6,7 @@ So whatever is right already stays as it is.
 
 import atexit
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -20,7 +21,7 @@ from kernel_lock.cache.notes import Note
 from kernel_lock.cache.staging import Staging, sweep
 from kernel_lock.cache.stamps import backdate
 from kernel_lock.hub.sink import WrongBytesError
-from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.blob import Blob, hashed
 
 _WRITE_BYTES = 256 << 10  # Each write waits for the GIL, so a large file gets fewer.
 _NO_SYMLINKS = (errno.EPERM, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, errno.EACCES)
@@ -55,7 +56,9 @@ class Writer:
 
     def write_blob(self, blob: Blob, chunks: Iterable[bytes]) -> None:
         """The chunks must be hashed on their way. If they are interrupted, what came is kept."""
-        temporary = self.staging.new_file(blob)
+        temporary, for_digest = self.staging.new_file(blob), hashlib.sha256()
+        if blob.in_git:  # The build's digest knows it by SHA-256, and need not read it back.
+            chunks = hashed(chunks, for_digest)
         try:
             buffering = _WRITE_BYTES if blob.size > _WRITE_BYTES else -1
             with open(temporary, "xb", buffering) as file:
@@ -69,7 +72,9 @@ class Writer:
             if is_full and self.staging.remove_leftovers(blob):
                 raise SpaceFreedError(*error.args) from error
             raise
-        self._publish(temporary, self._layout.blob(blob), blob)
+        self._publish(
+            temporary, self._layout.blob(blob), blob, for_digest.digest() if blob.in_git else None
+        )
         self.staging.remove_leftovers(blob)
 
     def link(self, repo_path: str, blob: Blob) -> None:
@@ -98,7 +103,7 @@ class Writer:
                 os.symlink(target, temporary)
                 _move(temporary, place)
 
-    def _publish(self, temporary: str, place: str, blob: Blob) -> None:
+    def _publish(self, temporary: str, place: str, blob: Blob, sha256: bytes | None = None) -> None:
         """On NFS, replacing a file breaks it for each node that has it open or mapped."""
         backdate(temporary)
         inode = os.stat(temporary).st_ino
@@ -108,7 +113,7 @@ class Writer:
             if not self._verifier.holds(place, blob):
                 _move(temporary, place)
         self.staging.discard(temporary)
-        self._verifier.vouch(place, blob, inode)
+        self._verifier.vouch(place, blob, inode, sha256)
 
     def make_folder(self, folder: str) -> None:
         """Make a folder of the snapshot, replacing any link that would lead writes elsewhere."""

@@ -14,7 +14,7 @@ from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.hub.sink import BlobSink, WrongBytesError
 from kernel_lock.hub.speedups import GIT, SKIPPED_REDIRECT
 from kernel_lock.lock.blob import Blob
-from kernel_lock.util.parallel import parallel_each
+from kernel_lock.util.parallel import parallel_each, read_ahead
 
 
 class FileFetch:
@@ -72,7 +72,7 @@ class FileFetch:
             timeout=min(usual_timeout(), limits.GIT_SECONDS),
         ) as response:
             reply = self._client.body(response, limits.GIT_SECONDS)
-            for content in git_pack.read_reply(reply, wanted, algorithm):
+            for content in read_ahead(git_pack.read_reply(reply, wanted, algorithm)):
                 self._sink.offer(content, algorithm)
 
     def _fetch_one(self, blob: Blob) -> None:

@@ -133,6 +133,11 @@ class _Stream:
         self._buffer = self._buffer[size:]
         self.position += size
 
+    def byte(self) -> int:
+        value = self._peek(1)[0]
+        self._skip(1)
+        return value
+
     def read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
@@ -178,13 +183,13 @@ def _pack_data(stream: _Stream) -> Iterator[bytes]:
 
 
 def _entry_header(stream: _Stream) -> tuple[int, int]:
-    (first,) = stream.read(1)
+    first = stream.byte()
     return (first >> 4) & 7, (first & 15) | (_varint(stream) << 4 if first & 128 else 0)
 
 
 def _seven_bit_groups(stream: _Stream) -> Iterator[int]:
     for _ in range(9):
-        (byte,) = stream.read(1)
+        byte = stream.byte()
         yield byte & 127
         if not byte & 128:
             return

@@ -53,7 +53,7 @@ class Blob(NamedTuple):
     def checked(self, chunks: Iterable[bytes], error: Exception) -> Iterator[bytes]:
         """Pass the chunks on, and raise `error` as soon as they can't be this blob."""
         hasher, size = self.hasher(), 0
-        hashing = _hashed_aside if self.size > _HASH_ASIDE_ABOVE_BYTES else _hashed
+        hashing = _hashed_aside if self.size > _HASH_ASIDE_ABOVE_BYTES else hashed
         for chunk in hashing(chunks, hasher):
             size += len(chunk)
             if size > self.size:
@@ -70,7 +70,7 @@ class Blob(NamedTuple):
         return True
 
 
-def _hashed(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
+def hashed(chunks: Iterable[bytes], hasher: Any) -> Iterator[bytes]:
     for chunk in chunks:
         hasher.update(chunk)
         yield chunk
