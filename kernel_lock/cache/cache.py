@@ -61,7 +61,7 @@ class Cache:
 
         def needs_work(build: Build) -> bool:
             if rehash:
-                return not installer.is_intact(scan_build(layout, build))
+                return not installer.is_intact(BuildScan.take(layout.build(build), build))
             if is_ready(layout, build, self._verification):
                 return False
             scan = scan_build(layout, build)

@@ -180,6 +180,7 @@ def test_a_second_load_looks_at_no_folder_unless_the_build_was_replaced(locked):
         {loading()}
         looked, stat = [], os.stat
         os.stat = lambda path, **options: looked.append(str(path)) or stat(path, **options)
+        sys.addaudithook(lambda event, args: event == "open" and looked.append(f"{{args[0]}}/"))
         sys.addaudithook(lambda event, args: event == "os.scandir" and looked.append("blobs/"))
         {loading()}
         print(sum("blobs/" in path for path in looked))

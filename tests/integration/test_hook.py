@@ -108,6 +108,15 @@ def test_on_imports_nothing_heavy_until_kernels_is_imported(locked):
     }
 
 
+def test_a_warm_start_imports_nothing_that_fetches_or_reads_a_project(locked):
+    locked.cli("sync")
+    code = f"{loading()}; import sys; print(*sys.modules)"
+    mark, *modules = locked.job(code, KERNEL_LOCK=locked.lock).out.split()
+    folders = {name.split(".")[1] for name in modules if name.startswith("kernel_lock.")}
+    assert mark == "first" and not folders & {"hub", "project", "transfer"}
+    assert "kernel_lock.cache.warm" in modules and "kernel_lock.cache.cache" not in modules
+
+
 def test_a_probe_for_the_module_does_not_use_the_hook_up(locked):
     code = f"import importlib.util; importlib.util.find_spec('kernels'); {loading()}"
     assert locked.job(code).out == "first\n"

@@ -87,6 +87,16 @@ def test_the_digest_is_checked_as_well_as_the_lock(algorithm):
         ensure(b"other")
 
 
+def test_what_was_just_fetched_is_not_read_back_for_the_digest(monkeypatch):
+    hashed = base64.b64encode(hashlib.sha256(b"a").digest()).decode()
+    metadata = json.dumps({"digest": {"algorithm": "sha256", "files": {"a.py": hashed}}})
+    builds = {"one": {"a.py": b"a", "metadata.json": metadata.encode()}}
+    pin = pin_of(builds)
+    monkeypatch.delattr("kernel_lock.cache.damage.read_chunks")
+    Cache(FakeSource(builds)).ensure(pin, [pin.builds["one"]])
+    assert Cache().state(pin, pin.builds["one"]) == "cached"
+
+
 def test_the_state_of_a_kernel(cache):
     lock = Lock.of([PIN])
     assert kernel_state(cache, PIN, Selection(lock)) == "not-needed"

@@ -1,0 +1,69 @@
+import os
+
+import pytest
+
+from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.stamps import backdate
+from kernel_lock.cache.warm import has_metadata, is_ready
+from tests.unit.cache.test_folders import BUILD, BUILDS, CHANGES, PIN
+from tests.unit.hub.fake import FakeSource
+
+
+@pytest.fixture
+def layout():
+    Cache(FakeSource(BUILDS)).ensure(PIN, [BUILD])
+    layout = Cache().layout(PIN)
+    assert is_ready(layout, BUILD, "hash")
+    return layout
+
+
+def edit(path, content=b"x"):
+    """Keeps the size, and looks old enough for a receipt."""
+    path.write_bytes(content)
+    backdate(path)
+
+
+DAMAGE = {
+    **CHANGES,
+    "blob edited": lambda folder: edit(folder / "a/op.so"),
+    "blob removed": lambda folder: (folder / "a/op.so").resolve().unlink(),
+}
+
+
+@pytest.mark.parametrize("verification", ["hash", "size", "synced"])
+@pytest.mark.parametrize("name", DAMAGE)
+def test_any_change_needs_a_closer_look(layout, name, verification):
+    DAMAGE[name](layout.build(BUILD))
+    assert not is_ready(layout, BUILD, verification)
+
+
+def test_bytecode_needs_one_closer_look(layout):
+    (layout.build(BUILD) / "a" / "__pycache__").mkdir()
+    assert not is_ready(layout, BUILD, "hash")
+    Cache().ensure(PIN, [BUILD])
+    assert is_ready(layout, BUILD, "hash")
+
+
+def test_a_check_by_size_satisfies_no_check_by_hash(layout):
+    edit(layout.build(BUILD) / "a/op.so")
+    Cache(verification="size").ensure(PIN, [BUILD])
+    assert is_ready(layout, BUILD, "size") and not is_ready(layout, BUILD, "hash")
+
+
+def test_a_receipt_is_for_the_files_of_one_lock(layout):
+    more = BUILD._replace(files={**BUILD.files, "new.py": BUILD.files["__init__.py"]})
+    assert not is_ready(layout, more, "hash")
+    assert not is_ready(layout, BUILD._replace(metadata="0" * 64), "hash")
+
+
+def test_no_cut_receipt_is_believed(layout):
+    (receipt,) = layout.receipts.glob("links-*")
+    for size in reversed(range(receipt.stat().st_size)):
+        os.truncate(receipt, size)
+        assert not is_ready(layout, BUILD, "hash")
+
+
+def test_the_metadata_is_known_by_its_content(layout):
+    assert has_metadata(layout, BUILD)
+    edit(layout.build(BUILD) / "metadata.json", b"[]")
+    assert not has_metadata(layout, BUILD)

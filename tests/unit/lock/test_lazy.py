@@ -1,0 +1,37 @@
+import pytest
+
+from kernel_lock.lock import reader
+from kernel_lock.lock.reader import parse_lock
+from kernel_lock.lock.writer import render_lock
+from tests.unit.make import EMPTY, build, lock, pin, refusal, spec
+
+
+def lazily(text):
+    return parse_lock(text, "lock", lazy=True).pins[spec("relu")].builds
+
+
+def test_the_text_of_a_builds_files_is_known_without_parsing_them(monkeypatch):
+    text = render_lock(lock(pin("relu", build("one", "a.py b.py"), build("two", "a.py c.py"))))
+    monkeypatch.delattr(reader, "_files")
+    assert lazily(text)["two"].file_texts == dict.fromkeys(["a.py", "c.py"], str(EMPTY))
+
+
+def test_a_path_that_leaves_the_cache_is_refused_on_use_whatever_the_checksum():
+    builds = lazily(render_lock(lock(pin("relu", build(files="../a.py")))))
+    cause, _ = refusal(list, builds["sdk"].files)
+    assert cause.startswith("lock:19: ") and "no build may contain" in cause
+
+
+LINE = f'"b.py" = "{EMPTY}"\n'
+
+
+@pytest.mark.parametrize("edited", ["", LINE * 2, LINE.replace("b.py", "c.py")])
+def test_edited_files_are_refused_before_any_is_used(edited):
+    text = render_lock(lock(pin("relu", build(files="a.py b.py")))).replace(LINE, edited)
+    assert refusal(len, lazily(text)) == refusal(parse_lock, text, "lock")
+
+
+@pytest.mark.parametrize("edited", [f"\n{LINE}", f"  {LINE}", f"# Why.\n{LINE}"])
+def test_files_in_another_layout_are_all_found(edited):
+    text = render_lock(lock(pin("relu", build(files="a.py b.py")))).replace(LINE, edited)
+    assert [*lazily(text)["sdk"].file_texts] == ["a.py", "b.py"]
