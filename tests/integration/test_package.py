@@ -15,7 +15,7 @@ from tests import environments
 from tests.environments import ROOT
 from tests.support import CUDA, RELU, loading, publish
 
-SET_UP, USER_LINES = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
+USER_LINES, SET_UP = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())
 
 
 @pytest.fixture
