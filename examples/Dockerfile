@@ -4,6 +4,7 @@
 #
 #   docker build --tag train .
 #   docker build --tag train --secret id=hf_token,env=HF_TOKEN .   # for private kernels
+#   docker run --gpus all --volume compiled:/var/cache/compiled train
 
 # Not `slim`: Triton needs a C compiler when the job runs.
 FROM python:3.12
@@ -21,6 +22,8 @@ RUN --mount=type=secret,id=hf_token,env=HF_TOKEN kernel-lock sync --strict
 
 # The files were hashed as they arrived and the image can't change, so a job need not look.
 ENV HF_HUB_OFFLINE=1 KERNEL_LOCK_VERIFY=synced
+# What kernels compile at their first call. On a volume, it outlives the container.
+ENV DG_JIT_CACHE_DIR=/var/cache/compiled/deep-gemm TRITON_CACHE_DIR=/var/cache/compiled/triton
 COPY . .
 RUN kernel-lock doctor --require-lock
 CMD ["python", "train.py"]

@@ -12,6 +12,9 @@ spec:
       volumes:
         - name: kernels
           emptyDir: {}
+        # Keeps what kernels compile at their first call. Create the claim, or use an emptyDir.
+        - name: compiled
+          persistentVolumeClaim: { claimName: compiled-kernels }
       initContainers:
         - name: sync
           # The job's own image, as its torch picks the builds. It has the project in /app.
@@ -35,8 +38,11 @@ spec:
           env:
             - { name: KERNELS_CACHE, value: /var/cache/kernels }
             - { name: HF_HUB_OFFLINE, value: "1" }
+            - { name: DG_JIT_CACHE_DIR, value: /var/cache/compiled/deep-gemm }
+            - { name: TRITON_CACHE_DIR, value: /var/cache/compiled/triton }
           volumeMounts:
             - { name: kernels, mountPath: /var/cache/kernels, readOnly: true }
+            - { name: compiled, mountPath: /var/cache/compiled }
           resources:
             limits:
               nvidia.com/gpu: 1
