@@ -1,4 +1,4 @@
-"""What the cache needs of a place that has the bytes it lacks. `sync/` has the real ones."""
+"""What the cache needs of a place that has the bytes it lacks. `transfer/` has the real ones."""
 
 from typing import Protocol
 
