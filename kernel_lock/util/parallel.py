@@ -85,11 +85,16 @@ def start_thread(work: Callable[[], None]) -> bool:
 def in_steps(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
     """Chunks in lists that are large enough to be worth handing to another thread."""
     step, size = [], 0
-    for chunk in chunks:
-        step.append(chunk)
-        if (size := size + len(chunk)) >= _STEP_BYTES:
-            yield step
-            step, size = [], 0
+    try:
+        for chunk in chunks:
+            step.append(chunk)
+            if (size := size + len(chunk)) >= _STEP_BYTES:
+                yield step
+                step, size = [], 0
+    except Exception:
+        if step:
+            yield step  # What came before a failure need not come again.
+        raise
     if step:
         yield step
 
