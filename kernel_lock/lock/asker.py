@@ -1,7 +1,6 @@
 """Who asks for which kernels, and on what hardware."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from kernel_lock.lock.condition import EVERYWHERE, Condition
@@ -34,7 +33,7 @@ class Asker(NamedTuple):
     kind: AskerKind
     name: str
     options: Options = ()
-    needs: Mapping[Spec, Need] = MappingProxyType({})
+    needs: Mapping[Spec, Need] = {}
     configs: tuple[str, ...] = ()
     """A model's configurations as JSON, from which `check` works its needs out again, offline."""
     estimated: bool = False

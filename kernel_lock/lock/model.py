@@ -6,7 +6,6 @@ Each job imports this, and a named tuple takes a third of the time of a dataclas
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from kernel_lock.lock.asker import Asker, Need
@@ -97,7 +96,7 @@ class Pin(NamedTuple):
     override: Spec | None = None
     required_by: tuple[Spec, ...] = ()
     """Set only for a dependency that nobody declared."""
-    left_out: Mapping[str, LeftOut] = MappingProxyType({})
+    left_out: Mapping[str, LeftOut] = {}
 
     def why_left_out(self, name: str) -> str:
         return self.left_out[name].detail or f"{name} ({self.left_out[name].reason})"

@@ -131,7 +131,7 @@ def _builds_with_lazy_files(
         for group, paths in zip(kernel.tables("files"), cut[1], strict=True):
             if (emptied := group.require("paths", dict)) != {}:
                 return None
-            emptied.update(paths)
+            emptied.update(paths)  # Back in the table, for its checksum.
             groups.append((group.strings("variants"), paths))
         variants = _variants(kernel)
         _check_checksum(kernel)

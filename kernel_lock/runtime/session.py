@@ -51,7 +51,7 @@ class Session:
             spec = Spec.of_request(repo, revision, version)
         with self.refusals(spec):
             if pin := self._answer(spec):
-                len(pin.builds)  # Parses them now, while a failure still counts as a refusal.
+                len(pin.builds)  # Checks the checksum now, while a failure counts as a refusal.
                 self._by_commit[spec.repo_key, pin.commit] = pin
             return pin
 

@@ -151,7 +151,7 @@ def _ask_the_hub(session: Session, repo: str, original: Original, call: Argument
 
 def _call_as_stock(original: Original, call: Arguments) -> Any:
     if "local_files_only" in call:
-        call["local_files_only"] |= constants.HF_HUB_OFFLINE
+        call["local_files_only"] |= bool(constants.HF_HUB_OFFLINE)
     with as_stock():
         return original(**call)
 
