@@ -65,9 +65,8 @@ class Cache:
             if is_ready(layout, build, self._verification):
                 return False
             scan = scan_build(layout, build)
-            is_hashed = has_receipt(layout, scan)
-            if is_hashed or (self._verification == "size" and scan.looks_whole):
-                write_receipts(layout, scan, is_hashed=is_hashed)
+            if self._is_verified(layout, scan):
+                write_receipts(layout, scan, is_hashed=has_receipt(layout, scan))
                 return False
             return not installer.is_intact(scan)
 

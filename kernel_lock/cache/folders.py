@@ -31,8 +31,8 @@ def scan_by_folders(layout: Layout, build: Build) -> BuildScan | None:
     try:
         for prefix, entries in _folders(build, locked).items():
             # First the stamp, so that a later change shows.
-            folders[prefix], is_new = _settled_stamp(f"{root}/{prefix}")
-            is_known = not is_new and (prefix, folders[prefix]) in known
+            folders[prefix] = _settled_stamp(f"{root}/{prefix}")
+            is_known = folders[prefix] and (prefix, folders[prefix]) in known
             if not (is_known or _is_as_locked(f"{root}/{prefix}", prefix, entries, locked)):
                 return None
     except OSError:
@@ -43,14 +43,14 @@ def scan_by_folders(layout: Layout, build: Build) -> BuildScan | None:
     return BuildScan(root, build, stamps, strays=[], is_absent=False, folders=folders)
 
 
-def _settled_stamp(folder: str) -> tuple[str | None, bool]:
-    """A stamp that any later change will alter, if there is one, and whether it is a new one."""
+def _settled_stamp(folder: str) -> str | None:
+    """A stamp that any later change will alter, if there is one."""
     status = os.stat(folder)
-    if is_new := is_racy(status.st_mtime_ns):
-        backdate(folder)
+    if is_racy(status.st_mtime_ns):
+        # At random, or another process could date a later change back to the stamp that we keep.
+        backdate(folder, int.from_bytes(os.urandom(2), "big"))
         status = os.stat(folder)
-    settled = None if is_racy(status.st_mtime_ns) else folder_stamp(folder, status)
-    return settled, is_new or settled is None
+    return None if is_racy(status.st_mtime_ns) else folder_stamp(folder, status)
 
 
 def _is_as_locked(folder: str, prefix: str, entries: _Entries, locked: LockedNames) -> bool:

@@ -178,7 +178,7 @@ class Installer:
 def _clear(writer: Writer, scan: BuildScan, damage: list[Damage]) -> None:
     """Remove what doesn't belong, and bytecode that may have been compiled from it."""
     if all(path.name == METADATA for path in scan.folder.glob("*")):
-        return
+        return  # As at a first fetch: there is no code here, nor bytecode.
     for path, kind in damage:
         # No removal may follow a link out of the cache.
         writer.make_folder(str((scan.folder / path).parent))

@@ -44,8 +44,8 @@ def is_racy(mtime_ns: int) -> bool:
     return abs(time.time_ns() - mtime_ns) < _RACY_NS
 
 
-def backdate(path: str) -> None:
+def backdate(path: str, more_seconds: int = 0) -> None:
     """Dated back, it shows any later write in its mtime, however coarse the clock."""
     with suppress(OSError):
         now = time.time_ns()
-        os.utime(path, ns=(now, now - _BACKDATE_NS))
+        os.utime(path, ns=(now, now - _BACKDATE_NS - more_seconds * 10**9))

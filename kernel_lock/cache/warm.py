@@ -23,8 +23,8 @@ from kernel_lock.settings import Verification
 
 def is_ready(layout: Layout, build: Build, verification: Verification) -> bool:
     """Whether a receipt shows that the build's folder holds the locked files."""
-    if verification == "synced" and has_sync_receipt(layout, build) and placed_at(layout, build):
-        return True
+    if verification == "synced" and has_sync_receipt(layout, build):
+        return placed_at(layout, build) is not None
     return any(
         _is_unchanged(str(layout.build(build)), receipt)
         for receipt in read_link_receipts(layout, build)

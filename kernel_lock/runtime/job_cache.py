@@ -46,7 +46,8 @@ class JobCache:
 
     def _needs_work(self, layout: Layout, build: Build) -> bool:
         folder = layout.build(build)
-        if (then := self._placed_at.get(folder)) and then == placed_at(layout, build):
+        then = self._placed_at.get(folder)
+        if then is not None and then == placed_at(layout, build):
             return self.verified[folder].builds[build.name].file_texts != build.file_texts
         note_use(layout, build)  # First, so that a `prune` that runs now spares it.
         verification = Settings.from_environment().verification

@@ -1,8 +1,10 @@
 import os
+import time
 
 import pytest
 
 from kernel_lock.cache.cache import Cache
+from kernel_lock.cache.receipts import write_sync_receipt
 from kernel_lock.cache.stamps import backdate
 from kernel_lock.cache.warm import has_metadata, is_ready
 from tests.unit.cache.test_folders import BUILD, BUILDS, CHANGES, PIN
@@ -67,3 +69,34 @@ def test_the_metadata_is_known_by_its_content(layout):
     assert has_metadata(layout, BUILD)
     edit(layout.build(BUILD) / "metadata.json", b"[]")
     assert not has_metadata(layout, BUILD)
+
+
+def set_times(monkeypatch, function, nanoseconds):
+    """As on a file system that keeps other times than ours."""
+    real = getattr(os, function)
+
+    def status(*arguments, **options):
+        found = real(*arguments, **options)
+        times = {key: nanoseconds(getattr(found, key)) for key in ("st_mtime_ns", "st_ctime_ns")}
+        return os.stat_result(found, times)
+
+    monkeypatch.setattr(os, function, status)
+
+
+def test_a_change_within_one_tick_of_a_coarse_clock_is_not_dated_back_into_hiding(monkeypatch):
+    now = time.time_ns()
+    monkeypatch.setattr(time, "time_ns", lambda: now)
+    set_times(monkeypatch, "stat", lambda ns: min(ns, now))
+    cache = Cache(FakeSource(BUILDS))
+    cache.ensure(PIN, [BUILD])
+    assert is_ready(cache.layout(PIN), BUILD, "hash")
+    (stray := cache.layout(PIN).build(BUILD) / "a/b/deep.so").touch()
+    cache.ensure(PIN, [BUILD])
+    assert not stray.exists()
+
+
+def test_synced_holds_in_an_image_whose_times_are_zero(layout, monkeypatch):
+    write_sync_receipt(layout, BUILD)
+    for function in ("stat", "lstat"):
+        set_times(monkeypatch, function, lambda _: 0)
+    assert is_ready(layout, BUILD, "synced") and not is_ready(layout, BUILD, "hash")
