@@ -1,9 +1,11 @@
 import signal
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from dev.localhub.hub import LocalHub
+from kernel_lock.project.discovery import NoProjectError, find_project
 from tests import environments
 
 pytest.register_assert_rewrite("tests.support")
@@ -34,6 +36,14 @@ def pytest_collection_modifyitems(config, items):
         for name in ("full", "live"):
             if item.get_closest_marker(name) and not config.getoption(name):
                 item.add_marker(pytest.mark.skip(reason=f"needs --{name}"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def outside_any_project(tmp_path_factory):
+    """Commands walk up to the nearest project, and the tests would change that one."""
+    with suppress(NoProjectError):
+        folder = find_project(tmp_path_factory.getbasetemp()).folder
+        pytest.fail(f"the tests' folder is inside the project at {folder}; set TMPDIR to another")
 
 
 @pytest.fixture
