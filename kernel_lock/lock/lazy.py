@@ -49,7 +49,7 @@ class LazyFiles(LazyMapping[Blob]):
 
 
 def cut_out_kernels(text: str) -> tuple[str, list[str]] | None:
-    """The lock with only the pin of each kernel, and the whole text of each."""
+    """The lock with only the pin of each kernel, and the whole text under each header."""
     body, end, rest = text.rpartition("\n[end]")
     if '"""' in body or "'''" in body:
         return None
@@ -57,7 +57,7 @@ def cut_out_kernels(text: str) -> tuple[str, list[str]] | None:
     pins = [kernel[: max(kernel.find("\n["), 0)] for kernel in kernels]
     if not all(pins) or any("[[kernel]]" in kernel for kernel in kernels):
         return None
-    return _KERNEL.join([preamble, *pins]) + end + rest, [_KERNEL + each for each in kernels]
+    return _KERNEL.join([preamble, *pins]) + end + rest, kernels
 
 
 def cut_out_paths(kernel: str) -> tuple[str, list[dict[str, str]]] | None:

@@ -145,7 +145,7 @@ def _builds_with_lazy_files(
 
 
 def _kernel_table(text: str) -> Table:
-    (kernel,) = Document("", text, "").parse_toml().tables("kernel")
+    (kernel,) = Document("", f"[[kernel]]\n{text}", "").parse_toml().tables("kernel")
     return kernel
 
 
