@@ -88,6 +88,7 @@ def test_no_lock(box):
     assert finding["code"] == "no-lock" and "kernel-lock add" in finding["remedy"]
 
 
+@pytest.mark.full
 def test_a_kernel_that_is_not_locked(synced, hub):
     publish(hub, GELU)
     synced.declare(RELU, GELU)

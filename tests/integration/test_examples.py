@@ -127,6 +127,7 @@ def build_image(box, **secrets):
     return lambda: box.start(*entry, **options).finish()
 
 
+@pytest.mark.full
 def test_the_image_holds_a_private_kernel_but_not_the_token(locked, hub):
     hub.repo("kernels-community/relu").private = True
     start_container = build_image(locked, hf_token=TOKEN)
@@ -267,6 +268,7 @@ def test_ray_actors_load_the_locked_commit(box, hub):
 # Air gap
 
 
+@pytest.mark.full
 def test_a_bundle_crosses_the_air_gap(locked, hub):
     script, stick = EXAMPLES / "air-gap.sh", locked.folder / "stick"
     inside = locked.elsewhere("inside")

@@ -126,6 +126,7 @@ def test_without_torch_sync_fetches_what_kernels_picks(box, hub, python_without_
     assert box.job(code, HF_HUB_OFFLINE=1).out == box.job(code, KERNEL_LOCK="off").out
 
 
+@pytest.mark.full
 def test_check_says_when_the_job_s_environment_is_another(locked, python_without_torch):
     assert "other-environment" not in codes(locked, "check")
     locked.python = python_without_torch

@@ -117,6 +117,7 @@ def test_a_hand_written_condition(box, hub):
     box.cli("check", "--target", CUDA)
 
 
+@pytest.mark.full
 def test_a_kernel_with_no_known_asker_is_held_against_transformers(box, hub):
     publish(hub, FLASH_1)
     box.cli("add", FLASH_1)

@@ -66,10 +66,8 @@ def test_a_mere_dependency_stays_undeclared(box, hub):
     assert GELU in box.commits() and GELU not in box.pyproject.read_text()
 
 
-@pytest.mark.parametrize(
-    ("ref", "error"),
-    [("v0", "ValueError"), pytest.param("next", "OSError", marks=pytest.mark.full)],
-)
+@pytest.mark.parametrize(("ref", "error"), [("v0", "ValueError"), ("next", "OSError")])
+@pytest.mark.full
 def test_a_ref_that_does_not_exist_is_absent_and_the_fallback_runs(box, hub, ref, error):
     tried = f"kernels-community/relu@{ref}"
     publish(hub, mark="fallback")

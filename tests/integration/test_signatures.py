@@ -101,6 +101,7 @@ def test_without_sigstore_the_extra_is_named(box, hub, sign, tmp_path):
 
 
 @pytest.mark.parametrize("change", ["repository", "issuer", "root", "issuer, with an older lock"])
+@pytest.mark.full
 def test_a_rule_that_is_tightened_after_locking_is_verified_again(box, hub, authority, change):
     publish(hub, sign=functools.partial(authority.sign, identity=OTHER))
     signer = f'{REQUIRED}[tool.kernel-lock.signers.kernels-community]\nidentity = "{OTHER}"\n'
