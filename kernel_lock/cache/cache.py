@@ -66,7 +66,8 @@ class Cache:
                 return False
             scan = scan_build(layout, build)
             if self._is_verified(layout, scan):
-                write_receipts(layout, scan, is_hashed=has_receipt(layout, scan))
+                is_hashed = self._verification != "size" or has_receipt(layout, scan)
+                write_receipts(layout, scan, is_hashed=is_hashed)
                 return False
             return not installer.is_intact(scan)
 
