@@ -13,12 +13,19 @@ from kernel_lock.runtime.activation import hook
 
 
 def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
-    # An audit of paths uses no lock.
-    inherited = None if ctx.params.get("paths") else hook.default_location
+    is_enabled = not os.environ.get("KERNEL_LOCK")
+    # An audit of paths uses no lock, and a recording starts a project as `add` does.
+    if ctx.params.get("paths") or (is_enabled and ctx.params.get("record")):
+        return named
+    inherited = hook.default_location
     location, preferred = location_for_command(named, inherited)
-    if preferred and not ctx.resilient_parsing:
-        origin = "KERNEL_LOCK=" if os.environ.get("KERNEL_LOCK") else "the enabled "
-        output.warn(f"using {preferred}, not {origin}{inherited}; `--lock` chooses")
+    if ctx.resilient_parsing:
+        return location
+    origin = f"the enabled {inherited}" if is_enabled else f"KERNEL_LOCK={inherited}"
+    if preferred:
+        output.warn(f"using {preferred}, not {origin}; `--lock` chooses")
+    elif location and is_enabled and not named:
+        output.note(f"there is no project here, so this uses {origin}")
     return location
 
 

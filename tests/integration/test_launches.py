@@ -55,12 +55,20 @@ def test_enable_locks_every_python_until_it_is_switched_off(enabled, hub):
     assert python(enabled, loading(), KERNEL_LOCK=other.lock).out == "moved\n"
     # Another environment's Python, started from this one, goes by its own lock.
     assert python(enabled, "import os; print(os.getenv('KERNEL_LOCK'))").out == "None\n"
-    enabled.cli("sync", cwd=Path("/"))
+    assert f"this uses the enabled {enabled.lock}" in enabled.cli("sync", cwd=Path("/")).err
 
     assert "Disabled" in enabled.cli("disable").err
     code = f"import sys; print([m for m in sys.modules if 'kernel_lock' in m]); {loading()}"
     assert python(enabled, code).out == "[]\nmoved\n"
     assert "Nothing to change" in enabled.cli("disable").err
+
+
+def test_a_recording_starts_its_own_project_in_an_enabled_environment(enabled):
+    before, new = enabled.files(), enabled.folder / "new"
+    new.mkdir()
+    job = enabled.cli("run", "--record", enabled.python, "-c", loading(), cwd=new)
+    assert job.out == "moved\n" and RELU in (new / "kernels.lock").read_text()
+    assert enabled.files() == before
 
 
 def test_without_its_lock_only_a_load_fails(enabled):

@@ -50,6 +50,15 @@ def test_a_library_s_request_is_held_against_that_library(box, hub):
     assert finding["remedy"] == f"run `kernel-lock add {named} --asked-by transformers`"
 
 
+@pytest.mark.full
+def test_outside_a_project_it_records_in_the_lock_that_the_variable_names(box, hub):
+    publish(hub)
+    box.declare()
+    job = [box.python, "-c", loading()]
+    box.cli("run", "--record", *job, cwd=box.folder, KERNEL_LOCK=box.lock)
+    assert box.commits().keys() == {RELU}
+
+
 def test_a_dependency_that_is_also_requested_directly_is_declared(box, hub):
     publish(hub, GELU)
     publish(hub, variants=[ROCM], metadata=depends_on(GELU))
