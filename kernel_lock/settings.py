@@ -42,5 +42,5 @@ def _choice(variable: str, default: _Value, *others: _Value) -> _Value:
             return value
     raise KernelLockError(
         f"{variable} is `{os.environ[variable]}`, which means nothing to kernel-lock",
-        f"set it to `{default}` (the default) or {' or '.join(f'`{each}`' for each in others)}",
+        f"set it to {' or '.join(f'`{each}`' for each in others)}, or unset it for `{default}`",
     )

@@ -10,6 +10,7 @@ from kernel_lock.settings import Settings
 from kernel_lock.transfer.source_list import is_path, split_sources
 
 _TRUE = ("1", "on", "yes", "true")
+_UNLESS_READ_ONLY = ", unless nothing can change the cache, as in an image"
 
 
 class _Variable(NamedTuple):
@@ -17,6 +18,7 @@ class _Variable(NamedTuple):
     applies: Callable[[str], bool]
     effect: str
     severity: Literal["problem", "note"] = "problem"
+    unless: str = ""
 
 
 _VARIABLES = (
@@ -29,13 +31,18 @@ _VARIABLES = (
     ),
     _Variable("DISABLE_KERNEL_MAPPING", lambda value: value != "0", "makes `kernelize` do nothing"),
     _Variable(
-        "KERNEL_LOCK_VERIFY", "size".__eq__, "checks sizes only, so an edit can pass", "note"
+        "KERNEL_LOCK_VERIFY",
+        "size".__eq__,
+        "checks sizes only, so an edit can pass",
+        "note",
+        _UNLESS_READ_ONLY,
     ),
     _Variable(
         "KERNEL_LOCK_VERIFY",
         "synced".__eq__,
         "trusts the last `sync`, so later damage can pass",
         "note",
+        _UNLESS_READ_ONLY,
     ),
     _Variable(
         "UNSTABLE_KERNELS_ALL_LATEST",
@@ -53,13 +60,13 @@ def examine_variables() -> Iterator[Finding]:
         yield finding_of(error, "bad-setting")
     else:
         yield from _absent_bundles(split_sources(bundle) if bundle else [])
-    for name, applies, effect, severity in _VARIABLES:
+    for name, applies, effect, severity, unless in _VARIABLES:
         if name in os.environ and applies(os.environ[name].strip().lower()):
             yield Finding(
                 code="setting",
                 severity=severity,
                 message=f"{name}={os.environ[name]} {effect}",
-                remedy=f"run `unset {name}`",
+                remedy=f"run `unset {name}`{unless}",
             )
 
 

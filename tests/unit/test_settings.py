@@ -33,5 +33,5 @@ def test_a_misspelt_value_is_refused_before_it_matters(monkeypatch):
     monkeypatch.setenv("KERNEL_LOCK_ON_ERROR", "exit")
     assert refusal(Settings.from_environment) == (
         "KERNEL_LOCK_ON_ERROR is `exit`, which means nothing to kernel-lock",
-        "set it to `raise` (the default) or `abort`",
+        "set it to `abort`, or unset it for `raise`",
     )
