@@ -1,6 +1,5 @@
 """The cache as the rest of the program sees it: ask for a build, get the locked bytes."""
 
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -27,13 +26,14 @@ from kernel_lock.cache.writer import writing
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.model import METADATA, Build, Pin
+from kernel_lock.log import get_logger
 from kernel_lock.settings import Verification
 from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import remove
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.progress import Progress
 
-logger = logging.getLogger("kernel_lock.store.cache")
+logger = get_logger("kernel_lock.store.cache")
 
 
 class Cache:

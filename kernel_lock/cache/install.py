@@ -1,7 +1,6 @@
 """Making builds whole. Fetching one for the first time is the same job, with everything missing."""
 
 import errno
-import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -22,11 +21,12 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hub.sink import BlobSink
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.model import METADATA, Build, Pin
+from kernel_lock.log import get_logger
 from kernel_lock.text import some
 from kernel_lock.util.fs import owner_of
 from kernel_lock.util.progress import Progress
 
-logger = logging.getLogger("kernel_lock.store.repair")
+logger = get_logger("kernel_lock.store.repair")
 
 _WRITE_REMEDY = "run `kernel-lock sync` as a user who can write there, or move HF_HUB_CACHE"
 
@@ -140,13 +140,13 @@ class Installer:
                 if any(scan.build.repo_path(path) in lacking for path, _ in damage)
             )
             raise KernelLockError(
-                f"{self._describe(scan, damage)}, and HF_HUB_OFFLINE forbids a fetch",
+                self._describe(scan, damage, ", and HF_HUB_OFFLINE forbids a fetch"),
                 "run `kernel-lock sync` where the Hub can be reached, "
                 "or `kernel-lock sync --from BUNDLE` here",
             )
         for scan, damage in damaged:
             if any(kind != "missing" for _, kind in damage):
-                logger.warning("%s; trying to repair it", self._describe(scan, damage))
+                logger.warning("%s", self._describe(scan, damage, "; trying to repair it"))
 
         claims = (notes_of_fetch(self.layout, scan, dict(damage)) for scan, damage in damaged)
         notes = [pair for pair in claims if pair]
@@ -165,13 +165,13 @@ class Installer:
                 writer.link(path, blob)
                 self.progress.heartbeat()
 
-    def _describe(self, scan: BuildScan, damage: list[Damage]) -> str:
+    def _describe(self, scan: BuildScan, damage: list[Damage], sequel: str = "") -> str:
         subject = f"{self.pin.spec} ({scan.build.name})"
         if scan.is_absent and all(kind == "missing" for _, kind in damage):
-            return f"{subject} is not in the cache at {self.layout.root}"
-        text = f"{subject} is damaged in the cache at {self.layout.root}: {some(damage)}"
+            return f"{subject} is not in the cache at {self.layout.root}{sequel}"
+        text = f"{subject} is damaged in the cache at {self.layout.root}: {some(damage)}{sequel}"
         if any(kind == "changed" for _, kind in damage):
-            return f"{text}, which the kernel itself may have done if it writes to its own files"
+            return f"{text}. A kernel that writes to its own files can cause this"
         return text
 
 

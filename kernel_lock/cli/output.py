@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import click
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.log import PREFIX
 from kernel_lock.text import plain
 
 
@@ -62,7 +63,7 @@ def busy(text: str) -> Iterator[None]:
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        warn(record.getMessage())
+        warn(record.getMessage().removeprefix(PREFIX))
 
 
 def show_log_messages() -> None:

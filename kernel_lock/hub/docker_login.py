@@ -2,7 +2,6 @@
 
 import base64
 import json
-import logging
 import os
 import subprocess
 from pathlib import Path
@@ -18,9 +17,10 @@ from kernel_lock.hub.client import public_part, usual_timeout
 from kernel_lock.hub.errors import TransientError, transient_failure
 from kernel_lock.hub.image_name import DOCKER_HUB
 from kernel_lock.hub.logins import PLAIN_HTTP, host_of, may_carry_secrets
+from kernel_lock.log import get_logger
 from kernel_lock.util.fs import read_text
 
-logger = logging.getLogger("kernel_lock.sources")
+logger = get_logger("kernel_lock.sources")
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"
 

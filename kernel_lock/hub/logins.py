@@ -2,14 +2,14 @@
 
 import base64
 import ipaddress
-import logging
 import netrc
 import os
 import re
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.log import get_logger
 
-logger = logging.getLogger("kernel_lock.hub.logins")
+logger = get_logger("kernel_lock.hub.logins")
 
 TOKENS = "KERNEL_LOCK_TOKENS"
 PLAIN_HTTP = "KERNEL_LOCK_PLAIN_HTTP"

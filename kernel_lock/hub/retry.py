@@ -1,6 +1,5 @@
 """How long we are willing to wait for a server."""
 
-import logging
 import random
 import threading
 import time
@@ -8,9 +7,10 @@ import time
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.hub.errors import TransientError
+from kernel_lock.log import get_logger
 from kernel_lock.util.progress import Progress
 
-logger = logging.getLogger("kernel_lock.hub.patience")
+logger = get_logger("kernel_lock.hub.patience")
 
 
 class RetryBudget:

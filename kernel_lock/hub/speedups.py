@@ -1,8 +1,8 @@
 """The optional ways to fetch faster, and where this process has seen each of them fail."""
 
-import logging
+from kernel_lock.log import get_logger
 
-logger = logging.getLogger("kernel_lock.hub.files")
+logger = get_logger("kernel_lock.hub.files")
 
 
 class SpeedUp:

@@ -7,7 +7,6 @@ hash of that metadata, and the cache checks files against its digest.
 import hashlib
 import importlib.util
 import json
-import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -33,6 +32,7 @@ from kernel_lock.lock.model import (
     Pin,
 )
 from kernel_lock.lock.table import Document
+from kernel_lock.log import get_logger
 from kernel_lock.project.declarations import Declarations, Signer
 from kernel_lock.resolve.builds import fetch_documents, list_builds
 from kernel_lock.text import some
@@ -40,7 +40,7 @@ from kernel_lock.text import some
 if TYPE_CHECKING:
     from sigstore.verify import Verifier
 
-logger = logging.getLogger(__name__)
+logger = get_logger(__name__)
 
 # The workflows that `kernels` itself accepts.
 _DEFAULT_SIGNERS = tuple(

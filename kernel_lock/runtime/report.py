@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.log import PREFIX, get_logger
 from kernel_lock.settings import aborts_on_error
 from kernel_lock.text import plain
 
-logger = logging.getLogger("kernel_lock.runtime")
+logger = get_logger("kernel_lock.runtime")
 
 _ABORT_STATUS = 2
 _said: set[str] = set()
@@ -53,11 +54,10 @@ def _say_once(level: int, message: str) -> None:
     if message in _said:
         return
     _said.add(message)
-    line = f"kernel-lock: {message}"
     if logger.hasHandlers():
-        logger.log(level, "%s", line)
+        logger.log(level, "%s", message)
     if not _logs_to_stderr(level) and sys.stderr:
-        sys.stderr.write(f"{line}\n")
+        sys.stderr.write(f"{PREFIX}{message}\n")
 
 
 def _logs_to_stderr(level: int) -> bool:

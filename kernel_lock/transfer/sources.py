@@ -1,6 +1,5 @@
 """Where missing bytes can come from. No source is trusted: the sink hashes what it sends."""
 
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +10,10 @@ from kernel_lock.hub.client import Client, HubClient
 from kernel_lock.hub.repo import Repo, is_offline
 from kernel_lock.hub.sink import BlobSink, WrongBytesError
 from kernel_lock.lock.model import Pin
+from kernel_lock.log import get_logger
 from kernel_lock.transfer.source_list import HUB, split_sources
 
-logger = logging.getLogger("kernel_lock.sources")
+logger = get_logger("kernel_lock.sources")
 
 # These go last from then on, or each kernel of a process would wait for them in turn.
 _out_of_reach: set[str] = set()

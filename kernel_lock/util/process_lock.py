@@ -4,7 +4,6 @@ It only saves work. Some file systems ignore locks, so what is done under one
 must be correct even when two processes do it at once.
 """
 
-import logging
 import os
 import stat
 import time
@@ -15,10 +14,11 @@ from pathlib import Path
 import filelock
 
 from kernel_lock import limits
+from kernel_lock.log import get_logger
 from kernel_lock.util.fs import unique_name
 from kernel_lock.util.progress import Progress
 
-logger = logging.getLogger("kernel_lock.turns")
+logger = get_logger("kernel_lock.turns")
 
 
 class Wait:

@@ -94,6 +94,13 @@ def test_damage_behind_the_receipts_of_sync_is_healed_before_import(synced, name
     synced.cli("verify")
 
 
+def test_a_repair_is_announced_in_our_name_in_a_job_and_plainly_in_a_command(synced):
+    (synced.build() / "__init__.py").write_text("edited")
+    assert synced.job(loading()).err.startswith(f"kernel-lock: {RELU} ({HERE}) is damaged")
+    (synced.build() / "__init__.py").write_text("edited")
+    assert synced.cli("sync").err.startswith(f"warning: {RELU} ({HERE}) is damaged")
+
+
 def test_damage_that_cannot_be_healed_is_refused_by_name(synced):
     edit_in_place(synced.build())
     job = synced.job(loading(), status=1, HF_HUB_OFFLINE=1)

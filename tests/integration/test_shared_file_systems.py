@@ -158,7 +158,7 @@ def test_a_kernel_that_rewrote_its_own_file_is_refused_offline_and_named_as_a_su
     lock(box, hub, code=rewrite, files={"configs.json": b"{}"})
     assert box.load() == "first"
     said = box.job(loading(), status=1, HF_HUB_OFFLINE=1).err
-    assert "configs.json (changed), which the kernel itself may have done" in said
+    assert "configs.json (changed)" in said and "A kernel that writes to its own files" in said
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
