@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from kernel_lock import limits
 from kernel_lock.cache.damage import BuildScan, Damage, FileVerifier
@@ -28,10 +28,12 @@ from kernel_lock.hub.sink import WrongBytesError
 from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.log import get_logger
 from kernel_lock.settings import Verification
-from kernel_lock.targets.selection import Selection
 from kernel_lock.util.fs import remove
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.progress import Progress
+
+if TYPE_CHECKING:
+    from kernel_lock.targets.selection import Selection
 
 logger = get_logger("kernel_lock.store.cache")
 
@@ -81,7 +83,7 @@ class Cache:
             with suppress(OSError), writing(layout, FileVerifier()) as writer:
                 writer.write_ref()
 
-    def ensure_all(self, selection: Selection) -> None:
+    def ensure_all(self, selection: "Selection") -> None:
         """What `sync` does: `ensure`, and leave the receipts that `synced` trusts."""
         # Pins of one repository share blobs and a process lock, so they go one after the other.
         by_repo: defaultdict[str, list[tuple[Pin, list[Build]]]] = defaultdict(list)

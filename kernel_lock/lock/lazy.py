@@ -4,7 +4,7 @@ Without multi-line strings, a line that looks like a table's header is one, so t
 cut there. Text that isn't laid out as we write it gives `None`, and is left to the whole parse.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
 from typing import TypeVar
 
@@ -32,6 +32,13 @@ class LazyMapping(Mapping[str, _Value]):
 
     def __len__(self) -> int:
         return len(self._parsed)
+
+    # The inherited views would call `__getitem__` for each of thousands of files.
+    def items(self) -> ItemsView[str, _Value]:
+        return self._parsed.items()
+
+    def values(self) -> ValuesView[_Value]:
+        return self._parsed.values()
 
 
 class LazyFiles(LazyMapping[Blob]):

@@ -34,7 +34,7 @@ class Patcher:
         modules = list(sys.modules.items())
         return [
             self._package,
-            *(each for name, each in modules if each and name.startswith(prefix)),
+            *(each for name, each in modules if name.startswith(prefix) and each),
         ]
 
     def globals(self) -> Iterator[tuple[str, object]]:
