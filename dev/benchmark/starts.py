@@ -75,7 +75,9 @@ def starts_table(starts: Starts) -> Table:
             f"{megabytes(stock.memory)} / {megabytes(ours.memory)}",
         )
     hook_seconds = starts["warm, offline"][1].hook_seconds
-    table.add("of each, the hook's import", "", duration(hook_seconds), *[""] * 5)
+    table.add(
+        "the hook's import, counted in each locked time", "", duration(hook_seconds), *[""] * 5
+    )
     return table
 
 
