@@ -13,18 +13,18 @@ from kernel_lock.runtime.activation import hook
 
 
 def _named_or_inherited(ctx: click.Context, _: click.Parameter, named: str | None) -> str | None:
-    is_enabled = not os.environ.get("KERNEL_LOCK")
+    is_exported = bool(os.environ.get("KERNEL_LOCK"))
     # An audit of paths uses no lock, and a recording starts a project as `add` does.
-    if ctx.params.get("paths") or (is_enabled and ctx.params.get("record")):
+    if ctx.params.get("paths") or (ctx.params.get("record") and not is_exported):
         return named
     inherited = hook.default_location
     location, preferred = location_for_command(named, inherited)
     if ctx.resilient_parsing:
         return location
-    origin = f"the enabled {inherited}" if is_enabled else f"KERNEL_LOCK={inherited}"
+    origin = f"KERNEL_LOCK={inherited}" if is_exported else f"the enabled {inherited}"
     if preferred:
         output.warn(f"using {preferred}, not {origin}; `--lock` chooses")
-    elif location and is_enabled and not named:
+    elif location and not (named or is_exported):
         output.note(f"there is no project here, so this uses {origin}")
     return location
 

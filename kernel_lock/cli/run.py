@@ -5,6 +5,7 @@ import click
 from kernel_lock.cli import options, output
 from kernel_lock.launch.run import become, refuse_unlockable, staleness
 from kernel_lock.project.discovery import find_lock, find_project
+from kernel_lock.runtime.activation import hook
 from kernel_lock.settings import Settings
 from kernel_lock.text import some
 
@@ -37,4 +38,8 @@ def _lock_to_record_in(lock: str | None) -> Path:
         "a recording sees one machine's path: another GPU, or a node without nvcc, may ask for "
         "other kernels. `kernel-lock add --model` covers those."
     )
+    if (enabled := hook.enabled_lock) and Path(enabled).resolve() != project.lock_path.resolve():
+        output.warn(
+            f"this environment's other jobs still use {enabled}; `kernel-lock enable` changes that"
+        )
     return project.lock_path
