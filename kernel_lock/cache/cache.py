@@ -15,7 +15,7 @@ from kernel_lock.cache.layout import Layout, cache_root
 from kernel_lock.cache.locks import repo_lock
 from kernel_lock.cache.receipts import (
     drop_receipts,
-    has_receipt,
+    has_stamp_receipt,
     write_receipts,
     write_sync_receipt,
 )
@@ -62,13 +62,14 @@ class Cache:
             note_use(layout, build)  # First, so that a `prune` that runs now spares it.
 
         def needs_work(build: Build) -> bool:
+            """Takes the cheapest proof first, and leaves receipts that spare the next start."""
             if rehash:
                 return not installer.is_intact(BuildScan.take(layout.build(build), build))
             if is_ready(layout, build, self._verification):
                 return False
             scan = scan_build(layout, build)
             if self._is_verified(layout, scan):
-                is_hashed = self._verification != "size" or has_receipt(layout, scan)
+                is_hashed = self._verification != "size" or has_stamp_receipt(layout, scan)
                 write_receipts(layout, scan, is_hashed=is_hashed)
                 return False
             return not installer.is_intact(scan)
@@ -137,7 +138,7 @@ class Cache:
                 remove(folder)
 
     def _is_verified(self, layout: Layout, scan: BuildScan) -> bool:
-        return scan.looks_whole if self._verification == "size" else has_receipt(layout, scan)
+        return scan.looks_whole if self._verification == "size" else has_stamp_receipt(layout, scan)
 
     def _installer(self, pin: Pin) -> Installer:
         return Installer(self.layout(pin), pin, self._source, self.progress)

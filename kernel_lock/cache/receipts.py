@@ -1,8 +1,9 @@
 """Remembering what was verified, so that a warm start need not do it again.
 
-A build's receipt is an empty file. Its name is a hash of what the lock says and of each file's
-stamp, so any change to either makes it unfindable, and writing one can't race. A build that is
-all links also gets a `LinkReceipt`. That of `sync` has no stamps, so it survives a copy.
+- A stamp receipt is an empty file. Its name is a hash of what the lock says and of each file's
+  stamp, so any change to either makes it unfindable, and writing one can't race.
+- A link receipt is for a build that is all links, and takes fewer file operations to check.
+- A sync receipt says only that `sync` verified these locked files, so it survives a copy.
 """
 
 import hashlib
@@ -35,15 +36,15 @@ class LinkReceipt(NamedTuple):
     """Whether the blobs were verified by hash, or only by size."""
 
 
-def has_receipt(layout: RepoLayout, scan: "BuildScan") -> bool:
-    return scan.looks_whole and any(map(os.path.exists, _places(layout, _build_name(scan))))
+def has_stamp_receipt(layout: RepoLayout, scan: "BuildScan") -> bool:
+    return scan.looks_whole and any(map(os.path.exists, _places(layout, _stamp_receipt_name(scan))))
 
 
 def write_receipts(layout: RepoLayout, scan: "BuildScan", *, is_hashed: bool = True) -> None:
     if any(is_racy(stamp.mtime_ns) for stamp in scan.stamps.values()):
         return
     if is_hashed:
-        for place in _places(layout, _build_name(scan)):
+        for place in _places(layout, _stamp_receipt_name(scan)):
             with suppress(OSError):
                 place.parent.mkdir(parents=True, exist_ok=True)
                 place.touch()
@@ -51,7 +52,7 @@ def write_receipts(layout: RepoLayout, scan: "BuildScan", *, is_hashed: bool = T
     if scan.folders:
         blobs = {blob.digest: scan.stamps[path] for path, blob in scan.build.files.items()}
         receipt = LinkReceipt(scan.folders, [*blobs], hash_stamps(blobs.values()), is_hashed)
-        text = f"{_hash_of(scan.build)}\n{json.dumps(receipt._asdict())}"
+        text = f"{_hash_locked_files(scan.build)}\n{json.dumps(receipt._asdict())}"
         _write(_link_places(layout, scan.folder), text)
 
 
@@ -59,7 +60,7 @@ def drop_receipts(layout: RepoLayout, scan: "BuildScan") -> None:
     """For a build that is to go or is damaged, perhaps with its stamps as they were."""
     places = [_sync_place(layout, scan.folder), *_link_places(layout, scan.folder)]
     if scan.looks_whole:
-        places += _places(layout, _build_name(scan))
+        places += _places(layout, _stamp_receipt_name(scan))
     for place in places:
         with suppress(OSError):
             place.unlink()
@@ -70,17 +71,17 @@ def read_link_receipts(layout: Layout, build: Build) -> Iterator[LinkReceipt]:
     for place in _link_places(layout, layout.build(build)):
         files, _, fields = _read(place).partition("\n")
         with suppress(ValueError, TypeError):  # It is cut short, or a later release's.
-            if fields and files == _hash_of(build):
+            if fields and files == _hash_locked_files(build):
                 yield LinkReceipt(**json.loads(fields))
 
 
 def has_sync_receipt(layout: Layout, build: Build) -> bool:
-    return _read(_sync_place(layout, layout.build(build))) == _hash_of(build)
+    return _read(_sync_place(layout, layout.build(build))) == _hash_locked_files(build)
 
 
 def write_sync_receipt(layout: Layout, build: Build) -> None:
     if not has_sync_receipt(layout, build):
-        _write([_sync_place(layout, layout.build(build))], _hash_of(build))
+        _write([_sync_place(layout, layout.build(build))], _hash_locked_files(build))
 
 
 def hash_stamps(stamps: Iterable[tuple[int, ...]]) -> str:
@@ -88,7 +89,7 @@ def hash_stamps(stamps: Iterable[tuple[int, ...]]) -> str:
     return hashlib.sha256(marshal.dumps([*map(tuple, stamps)], 2)).hexdigest()
 
 
-def _build_name(scan: "BuildScan") -> str:
+def _stamp_receipt_name(scan: "BuildScan") -> str:
     lines = [
         f"{path} {blob.digest} {tuple(scan.stamps[path])}"
         for path, blob in sorted(scan.build.files.items())
@@ -96,7 +97,7 @@ def _build_name(scan: "BuildScan") -> str:
     return _hash([str(scan.build.metadata), *lines])
 
 
-def _hash_of(build: Build) -> str:
+def _hash_locked_files(build: Build) -> str:
     return _hash([str(build.metadata), *sorted(map(" ".join, build.file_texts.items()))])
 
 

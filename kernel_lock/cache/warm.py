@@ -58,7 +58,7 @@ def has_metadata(layout: Layout, build: Build) -> bool:
 
 
 def placed_at(layout: Layout, build: Build) -> int | None:
-    """When the build's last file was put in place, if it is there. A fetch or copy ends on it.
+    """When the build's last file was put in place, if it is there. A fetch ends on it.
 
     Receipts outlive `hf cache rm`, and `has_kernel` brings back the metadata alone.
     """

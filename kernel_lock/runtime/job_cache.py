@@ -47,6 +47,7 @@ class JobCache:
     def _needs_work(self, layout: Layout, build: Build) -> bool:
         folder = layout.build(build)
         then = self._placed_at.get(folder)
+        # One look at the disk, so that a cache that was cleared since is filled again.
         if then is not None and then == placed_at(layout, build):
             return self.verified[folder].builds[build.name].file_texts != build.file_texts
         note_use(layout, build)  # First, so that a `prune` that runs now spares it.
