@@ -61,6 +61,7 @@ def cut_out_kernels(text: str) -> tuple[str, list[str]] | None:
     if '"""' in body or "'''" in body:
         return None
     preamble, *kernels = body.split(_KERNEL)
+    # A pin ends at its kernel's first table. With none, it is left empty, and so refused.
     pins = [kernel[: max(kernel.find("\n["), 0)] for kernel in kernels]
     if not all(pins) or any("[[kernel]]" in kernel for kernel in kernels):
         return None
@@ -73,7 +74,7 @@ def cut_out_paths(kernel: str) -> tuple[str, list[dict[str, str]]] | None:
     kept, tables = [start], []
     for piece in pieces:
         lines, _, rest = piece.partition("\n\n")
-        strings = lines.split('"')
+        strings = lines.split('"')  # Four for each line of `"path" = "text"`.
         paths = dict(zip(strings[1::4], strings[3::4], strict=False))
         as_written = "\n".join([f'"{path}" = "{text}"' for path, text in paths.items()])
         if as_written != lines.rstrip("\n") or "\\" in lines:

@@ -101,7 +101,8 @@ def _parse_lazily(document: Document) -> Lock | None:
     """Parse the pins alone. Whatever is wrong is left to the whole parse to explain."""
     if (cut := cut_out_kernels(document.text)) is None:
         return None
-    outline, kernels = Document(document.name, cut[0], ""), cut[1]
+    pins, kernels = cut
+    outline = Document(document.name, pins, "")
 
     def builds_of(index: int) -> Mapping[str, Build]:
         @cache
@@ -126,9 +127,10 @@ def _builds_with_lazy_files(
     """The checksum is checked now. The files, which are nearly all of the text, once used."""
     if (cut := cut_out_paths(text)) is None:
         return None
+    text_without_paths, path_tables = cut
     with suppress(KernelLockError, ValueError):
-        kernel, groups = _kernel_table(cut[0]), []
-        for group, paths in zip(kernel.tables("files"), cut[1], strict=True):
+        kernel, groups = _kernel_table(text_without_paths), []
+        for group, paths in zip(kernel.tables("files"), path_tables, strict=True):
             if (emptied := group.require("paths", dict)) != {}:
                 return None
             emptied.update(paths)  # Back in the table, for its checksum.
