@@ -44,6 +44,7 @@ def eight_ranks(box):
     return [(box.project / str(rank)).read_text() for rank in range(8)]
 
 
+@pytest.mark.full
 def test_eight_cold_ranks_make_a_handful_of_requests(box, hub):
     assert eight_ranks(box) == ["first"] * 8
     assert all(request.status != 429 for request in hub.requests)

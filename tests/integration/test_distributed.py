@@ -100,6 +100,7 @@ def test_a_failure_on_one_rank_ends_all_with_its_cause(hub, nodes, failure):
         assert cause in said and f"rank {int(failure != 'hub')}" in said and "Traceback" not in said
 
 
+@pytest.mark.full
 def test_a_rank_that_dies_ends_the_others(hub, nodes):
     stall = faults.Stall()
     hub.fault(stall, "cdn")

@@ -58,6 +58,7 @@ def test_a_missing_hook(synced, tmp_path):
     assert finding["message"] == f"{python} lacks the start-up hook, so it ignores KERNEL_LOCK"
 
 
+@pytest.mark.full
 def test_a_hook_that_points_at_another_lock(synced):
     synced.variables["KERNEL_LOCK"] = str(synced.elsewhere("other").lock)
     (finding,) = problems(synced)
@@ -108,6 +109,7 @@ def test_a_damaged_kernel(synced):
     follow(synced, finding)
 
 
+@pytest.mark.full
 def test_a_kernel_without_a_build_for_this_machine(box, hub):
     ready(box, hub, variants=[CUDA])
     (finding,) = problems(box)
@@ -155,6 +157,7 @@ def test_a_kernel_that_needs_a_newer_kernels(box, hub, tmp_path):
         "DISABLE_KERNEL_MAPPING=1",
     ],
 )
+@pytest.mark.full
 def test_a_setting_that_bypasses_the_lock(synced, setting):
     name, _, value = setting.partition("=")
     synced.variables[name] = value
@@ -163,6 +166,7 @@ def test_a_setting_that_bypasses_the_lock(synced, setting):
     follow(synced, finding)
 
 
+@pytest.mark.full
 def test_settings_that_are_only_worth_knowing_or_mean_nothing(synced):
     said = synced.cli("doctor", KERNEL_LOCK_VERIFY="size", UNSTABLE_KERNELS_ALL_LATEST=1).out
     assert "note: KERNEL_LOCK_VERIFY=size" in said and "note: UNSTABLE_KERNELS_ALL_LATEST=1" in said

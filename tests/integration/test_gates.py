@@ -89,6 +89,7 @@ def test_the_gates_pass_exactly_when_the_offline_job_loads(
         assert checked == loads
 
 
+@pytest.mark.full
 def test_an_untrusted_dependency_is_a_problem_until_it_is_declared(box, hub, python_without_torch):
     box.python = python_without_torch
     publish(hub, THEIRS, variants=["sdk"])

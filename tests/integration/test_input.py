@@ -153,6 +153,7 @@ def test_lock_rebuilds_after_a_merge_conflict_and_keeps_agreed_pins(locked, hub)
     assert locked.commits() == {RELU: agreed, GELU: newest}
 
 
+@pytest.mark.full
 def test_a_commit_with_the_files_of_another_never_loads_and_is_rebuilt(locked, hub):
     moved = hub.repo("kernels-community/relu").branches["v1"]
     locked.lock.write_text(re.sub("commit = .*", f'commit = "{moved}"', locked.lock.read_text()))

@@ -117,6 +117,7 @@ def test_an_import_hook_that_hides_kernels_from_ours_is_named(moved):
     assert "the lock did not apply" in moved.job(f"{ahead}; {loading()}").err
 
 
+@pytest.mark.full
 def test_doctor_says_which_lock_applies_and_why(moved):
     def about_the_hook(status, **variables):
         findings = moved.json("doctor", "--require-lock", status=status, **variables)["findings"]

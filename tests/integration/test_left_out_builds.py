@@ -61,6 +61,7 @@ def test_a_build_of_another_signer_comes_back_once_that_signer_is_named(box, hub
     assert set(box.pin().builds) == {CUDA} and left_out(box) == {HERE: "bad-signature"}
 
 
+@pytest.mark.full
 def test_update_says_which_build_it_takes_away_and_keeps_it_for_a_target(box, hub):
     publish(hub, variants=[HERE, CUDA])
     box.declare(RELU, extra=f'targets = ["{CUDA}"]')

@@ -169,6 +169,7 @@ def test_all_of_transformers_with_what_was_skipped(box, hub, release, fp8):
         assert f"Skipped kernels-community/{name}@" in added.err
 
 
+@pytest.mark.full
 def test_all_of_transformers_has_its_gguf_kernels_and_no_gap_for_other_hardware(box, hub):
     others = ["ggml-org/ggml-attn@v1", "ggml-org/ggml-norm@v1", "transformers-community/topk@v1"]
     for spec in others:

@@ -159,6 +159,7 @@ def test_bytecode_is_never_locked(box, hub):
     assert box.pin().builds[HERE].files.keys() == {"__init__.py", "helpers.py", "metadata.json"}
 
 
+@pytest.mark.full
 def test_an_override_holds_a_commit(locked, hub):
     first = locked.pin().commit
     held = f'[tool.kernel-lock.overrides]\n"{RELU}" = "kernels-community/relu@{first[:7]}"'

@@ -19,6 +19,7 @@ def run_offline(box):
     return node.cli("run", *job, HF_HUB_OFFLINE=1, KERNEL_LOCK_ON_ERROR="abort")
 
 
+@pytest.mark.full
 def test_the_project_s_own_request_is_not_held_against_transformers(box, hub):
     spec = "kernels-community/flash-attn3@v1"
     publish(hub, spec)
@@ -59,6 +60,7 @@ def test_outside_a_project_it_records_in_the_lock_that_the_variable_names(box, h
     assert box.commits().keys() == {RELU}
 
 
+@pytest.mark.full
 def test_a_dependency_that_is_also_requested_directly_is_declared(box, hub):
     publish(hub, GELU)
     publish(hub, variants=[ROCM], metadata=depends_on(GELU))

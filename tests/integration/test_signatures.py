@@ -70,6 +70,7 @@ def test_a_list_of_publishers_with_their_own_signer(box, hub, authority):
     assert [box.pin(spec).builds[HERE].signer for spec in (RELU, "example/op@v1")] == [None, OTHER]
 
 
+@pytest.mark.full
 def test_requiring_signatures_later_verifies_the_pins_that_exist(
     box, hub, sign, python_without_torch
 ):

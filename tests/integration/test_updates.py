@@ -86,6 +86,7 @@ def updated(box, hub):
 # diff
 
 
+@pytest.mark.full
 def test_a_bad_commit_is_plain_to_see_in_one_screen(updated):
     notable = ["! licence Apache-2.0 -> AGPL-3.0-only", "! new binary libreport.so (48.0 kB)"]
     assert lines(updated.said)[1:3] == notable
