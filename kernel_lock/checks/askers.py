@@ -14,7 +14,7 @@ from kernel_lock.needs.libraries import Answer, Libraries
 from kernel_lock.needs.requests import NotInstalledError
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.entries import Package
-from kernel_lock.targets.selection import is_built_for_hardware
+from kernel_lock.targets.selection import is_built_for_hardware, needs_of
 from kernel_lock.targets.target import Target
 from kernel_lock.text import command, some
 
@@ -56,7 +56,7 @@ def skipped_kernels(lock: Lock, targets: list[Target]) -> Iterator[Finding]:
         passed = [
             pin.spec
             for pin in lock.pins.values()
-            if (needs := [need for need in lock.needs_of(pin) if target.meets(need.when)])
+            if (needs := [need for need in needs_of(pin, lock) if target.meets(need.when)])
             and all(need.optional for need in needs)
             and not is_built_for_hardware(pin, target)
         ]

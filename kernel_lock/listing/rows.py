@@ -16,7 +16,7 @@ from kernel_lock.policy.signers import unverified_builds
 from kernel_lock.project.discovery import Project
 from kernel_lock.snapshots.kernel import build_files, kernel_snapshot
 from kernel_lock.snapshots.model import model_snapshot, model_view
-from kernel_lock.targets.selection import Selection
+from kernel_lock.targets.selection import Selection, needs_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class ModelRow:
 
 def kernel_row(pin: Pin, selection: Selection, project: Project | None) -> KernelRow:
     selected = selection.builds_of(pin.spec)
-    when = reduce(or_, selection.lock.needs_of(pin) or [Need()]).when
+    when = reduce(or_, needs_of(pin, selection.lock) or [Need()]).when
     return KernelRow(
         spec=str(pin.spec),
         commit=pin.commit,

@@ -6,6 +6,7 @@ cut there. Text that isn't laid out as we write it gives `None`, and is left to 
 
 import re
 
+TUNING_HEADER = "\n[[kernel.tuning]]\n"
 _KERNEL = "\n[[kernel]]\n"
 _SET_ASIDE = "\n[[set-aside.kernel]]\n"
 _PATHS = "\n[kernel.files.paths]\n"

@@ -7,14 +7,16 @@ define.
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernel_lock.files.blob import Blob
 from kernel_lock.files.snapshot import RepoType, file_groups, file_texts
-from kernel_lock.lock.asker import Asker, Need
-from kernel_lock.lock.model_pin import ModelPin
 from kernel_lock.lock.spec import Spec
-from kernel_lock.lock.tuning import Setup, Tuning
+
+if TYPE_CHECKING:  # A job imports these only if its lock has any.
+    from kernel_lock.lock.asker import Asker
+    from kernel_lock.lock.model_pin import ModelPin
+    from kernel_lock.lock.tuning import Setup, Tuning
 
 LOCK_VERSION = 1
 LOCK_VERSION_WITH_MODELS = 2
@@ -98,7 +100,7 @@ class Pin(NamedTuple):
     required_by: tuple[Spec, ...] = ()
     """These kernels depend on this one. It is empty if the project asks for the kernel itself."""
     left_out: Mapping[str, LeftOut] = {}
-    tuning: Mapping[Setup, Tuning] = {}
+    tuning: Mapping["Setup", "Tuning"] = {}
     """This is what `kernel-lock tune` recorded for the commit, for each GPU and compiler."""
 
     def why_left_out(self, name: str) -> str:
@@ -147,14 +149,14 @@ class Lock:
 
     They include the kernels' dependencies. They never load, and a lazy read leaves them out.
     """
-    askers: tuple[Asker, ...] = ()
+    askers: tuple["Asker", ...] = ()
     absent: frozenset[Spec] = frozenset()
     """The Hub had no such ref for these optional kernels. A request fails as it would there."""
     excluded: frozenset[Spec] = frozenset()
     """A model or package asks for these kernels, and the declarations leave them out."""
     skipped: frozenset[Spec] = frozenset()
     """A model or package asks for these kernels, and they could not be locked."""
-    models: Mapping[Spec, ModelPin] = field(default_factory=dict)
+    models: Mapping[Spec, "ModelPin"] = field(default_factory=dict)
     unlocked_models: tuple[str, ...] = ()
     """A job may read the models that match these globs from the Hub, unlocked."""
     unknown_keys: tuple[str, ...] = field(default=(), compare=False)
@@ -177,17 +179,17 @@ class Lock:
         return LOCK_VERSION_WITH_MODELS if self.models else LOCK_VERSION
 
     @property
-    def model_commits(self) -> list[ModelPin]:
+    def model_commits(self) -> list["ModelPin"]:
         """Return one pin for each commit of a model, with every file that any pin locks of it."""
         pins = (self.model_for(pin.repo, pin.commit) or pin for pin in self.models.values())
         return list({(pin.repo.lower(), pin.commit): pin for pin in pins}.values())
 
-    def models_named(self, name: str) -> list[ModelPin]:
+    def models_named(self, name: str) -> list["ModelPin"]:
         """Return the pins of one model, which may be asked for by its old name or its new one."""
         key = name.lower()
         return [pin for pin in self.models.values() if key in (pin.spec.repo_key, pin.repo.lower())]
 
-    def model_for(self, name: str, revision: str | None = None) -> ModelPin | None:
+    def model_for(self, name: str, revision: str | None = None) -> "ModelPin | None":
         """Return the pin that answers `from_pretrained(name, revision=revision)`.
 
         A model that is declared as `NAME@COMMIT` also answers for `main`, so that a project can
@@ -225,17 +227,8 @@ class Lock:
     def has_tuning(self) -> bool:
         return any(pin.tuning for pin in self.pins.values())
 
-    def askers_of(self, spec: Spec) -> list[Asker]:
+    def askers_of(self, spec: Spec) -> list["Asker"]:
         return [asker for asker in self.askers if spec in asker.needs]
-
-    def needs_of(self, pin: Pin) -> list[Need]:
-        """Return the hardware on which each asker needs a kernel, and whether it is optional there.
-
-        A kernel that is only a dependency gives an empty list. A declared kernel that has no asker
-        is needed everywhere.
-        """
-        needs = [asker.needs[pin.spec] for asker in self.askers_of(pin.spec)]
-        return [] if pin.required_by else needs or [Need()]
 
     def with_dependencies(
         self, root: Pin, builds_of: Callable[[Spec], Iterable[Build]] | None = None

@@ -1,4 +1,4 @@
-"""This module reads one `[[kernel]]` or `[[model]]` table of a lock, which is untrusted."""
+"""This module reads one `[[kernel]]` table of a lock, which is untrusted."""
 
 import re
 from collections.abc import Mapping
@@ -6,17 +6,10 @@ from collections.abc import Mapping
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files.blob import Blob, is_bytecode, is_safe_path
-from kernel_lock.lock.checksum import checksum, model_checksum
-from kernel_lock.lock.model import (
-    METADATA,
-    Build,
-    LeftOut,
-    Pin,
-)
-from kernel_lock.lock.model_pin import FileChoice, ModelPin
-from kernel_lock.lock.spec import Spec, is_commit, is_repo
+from kernel_lock.lock.checksum import checksum
+from kernel_lock.lock.model import METADATA, Build, LeftOut, Pin
+from kernel_lock.lock.spec import is_commit, is_repo
 from kernel_lock.lock.table import Table
-from kernel_lock.lock.tuning import read_tunings
 
 REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
 _SHA256 = r"sha256:[0-9a-f]{64}"
@@ -31,48 +24,13 @@ def mixed_up(place: str, symptom: str) -> MergeConflictError:
 
 
 def read_pin(kernel: Table) -> Pin:
+    from kernel_lock.lock.tuning import read_tunings  # A job reads its pins lazily, without this.
+
     pin = read_pin_head(kernel, read_builds(kernel))
     return pin._replace(tuning=read_tunings(kernel, pin.commit))
 
 
-def read_model(table: Table) -> ModelPin:
-    source = table.get("source", str)
-    if source is not None and not is_repo(source):
-        table.fail("source", "must be `org/name`")
-    users = table.strings("required-by")
-    pin = ModelPin(
-        spec=table.spec("spec", table.require("spec", str), Spec.of_model),
-        commit=_commit(table),
-        files=_files(table, "files", table.get("files", dict) or {}),
-        other_files=_files(table, "other-files", table.get("other-files", dict) or {}),
-        other_repo=source,
-        required_by=tuple(table.spec("required-by", text, Spec.of_model) for text in users),
-        license=table.get("license", str),
-        pipeline_tag=table.get("pipeline-tag", str),
-        library_name=table.get("library-name", str),
-        tags=table.strings("tags"),
-        depends=_depends(table.table("depends")) if "depends" in table.values else None,
-    )
-    if table.get("checksum", str) != model_checksum(table.values):
-        raise mixed_up(table.place("spec"), f"the model {pin.spec} does not match its checksum")
-    return pin
-
-
-def _depends(table: Table) -> dict[Spec, FileChoice]:
-    return {table.spec(key, key, Spec.of_model): _choice(table.table(key)) for key in table.values}
-
-
-def _choice(table: Table) -> FileChoice:
-    return FileChoice(
-        files=table.strings("files") if "files" in table.values else None,
-        include=table.strings("include"),
-        exclude=table.strings("exclude"),
-        gguf_file=table.get("gguf-file", str),
-        subfolders=table.strings("subfolders") if "subfolders" in table.values else ("",),
-    )
-
-
-def _commit(table: Table) -> str:
+def read_commit(table: Table) -> str:
     commit = table.require("commit", str)
     if not is_commit(commit):
         table.fail("commit", "must be a whole commit id")
@@ -84,7 +42,7 @@ def read_pin_head(kernel: Table, builds: Mapping[str, Build]) -> Pin:
     repo_type = kernel.require("repo-type", str)
     if repo_type not in ("kernel", "model"):
         kernel.fail("repo-type", "must be `kernel` or `model`")
-    commit = _commit(kernel)
+    commit = read_commit(kernel)
     source = kernel.get("source", str)
     if source is not None and not is_repo(source):
         kernel.fail("source", "must be `org/name`")
@@ -106,7 +64,7 @@ def read_pin_head(kernel: Table, builds: Mapping[str, Build]) -> Pin:
 def read_builds(kernel: Table) -> dict[str, Build]:
     variants = read_variants(kernel)
     groups = [
-        (group, group.strings("variants"), _files(group, "paths", group.require("paths", dict)))
+        (group, group.strings("variants"), read_files(group, "paths", group.require("paths", dict)))
         for group in kernel.tables("files")
     ]
     check_checksum(kernel)
@@ -145,7 +103,7 @@ def check_checksum(kernel: Table) -> None:
         raise mixed_up(kernel.place("spec"), f"{kernel.values['spec']} does not match its checksum")
 
 
-def _files(table: Table, key: str, paths: Mapping[str, object]) -> dict[str, Blob]:
+def read_files(table: Table, key: str, paths: Mapping[str, object]) -> dict[str, Blob]:
     files = {}
     for path, text in paths.items():
         if not is_safe_path(path) or (is_bytecode(path) and key != "other-files"):

@@ -1,4 +1,7 @@
-"""This module reads the text of a lock, which is untrusted, into a `Lock`."""
+"""This module reads the text of a lock, which is untrusted, into a `Lock`.
+
+Every rank runs it, so it imports the code for askers, models or tuning only if the lock has some.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,21 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files.lazy import LazyFiles, LazyMapping
-from kernel_lock.lock.asker import ASKER_KINDS, Asker
-from kernel_lock.lock.lazy import cut_out_kernels, cut_out_paths
+from kernel_lock.lock.lazy import TUNING_HEADER, cut_out_kernels, cut_out_paths
 from kernel_lock.lock.location import is_upstream_format, is_upstream_lock
-from kernel_lock.lock.model import (
-    LOCK_VERSION,
-    LOCK_VERSION_WITH_MODELS,
-    Build,
-    Lock,
-    Pin,
-)
-from kernel_lock.lock.model_pin import ModelPin
+from kernel_lock.lock.model import LOCK_VERSION, LOCK_VERSION_WITH_MODELS, Build, Lock, Pin
 from kernel_lock.lock.pin_reader import (
     REBUILD,
     MergeConflictError,
@@ -28,15 +24,18 @@ from kernel_lock.lock.pin_reader import (
     mixed_up,
     read_build,
     read_builds,
-    read_model,
     read_pin,
     read_pin_head,
     read_variants,
 )
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Document, RepeatedKeyError, Table
-from kernel_lock.lock.tuning import read_tunings_lazily
 from kernel_lock.util.fs import read_text
+
+if TYPE_CHECKING:
+    from kernel_lock.lock.asker import Asker
+    from kernel_lock.lock.model_pin import ModelPin
+    from kernel_lock.lock.tuning import Tunings
 
 _RESTORE = "restore it from version control, or delete it and run `kernel-lock lock`"
 _VERSION = re.compile(r"(?m)^lock-version *= *(\d{1,9})")
@@ -116,7 +115,7 @@ def _parse_lazily(document: Document) -> Lock | None:
 
     def lazy_pin(index: int, kernel: Table) -> Pin:
         pin = read_pin_head(kernel, builds_of(index))
-        return pin._replace(tuning=read_tunings_lazily(kernels[index], pin.commit))
+        return pin._replace(tuning=_tunings(kernels[index], pin.commit))
 
     with suppress(KernelLockError):
         root = outline.parse_toml()
@@ -174,34 +173,39 @@ def _lock(document: Document, root: Table, pin_of: Callable[[int, Table], Pin]) 
         pin = pin_of(index, kernel)
         if pins.setdefault(pin.spec, pin) is not pin:
             raise mixed_up(kernel.place("spec"), f"{pin.spec} is locked twice")
-    models: dict[Spec, ModelPin] = {}
-    for table in root.tables("model"):
-        model = read_model(table)
-        if models.setdefault(model.spec, model) is not model:
-            raise mixed_up(table.place("spec"), f"the model {model.spec} is locked twice")
+    models = _models(root)
     if version == LOCK_VERSION and models:
         raise mixed_up(document.place(None), "a lock of version 1 holds a model's files")
     return replace(
         Lock.of(pins.values(), root.specs("declined")),
-        askers=tuple(map(_asker, root.tables("asker"))),
+        askers=_askers(root),
         absent=frozenset(root.specs("absent")),
         excluded=frozenset(root.specs("excluded")),
         skipped=frozenset(root.specs("skipped")),
-        models=dict(sorted(models.items())),
+        models=models,
         unlocked_models=root.strings("unlocked-models"),
     )
 
 
-def _asker(table: Table) -> Asker:
-    kind = next((kind for kind in ASKER_KINDS if kind in table.values), ASKER_KINDS[0])
-    kernels, options = table.table("kernels"), table.get("options", dict) or {}
-    if not all(isinstance(value, str | bool) for value in options.values()):
-        table.fail("options", "must hold only strings, `true` and `false`")
-    return Asker(
-        kind=kind,
-        name=table.require(kind, str),
-        options=tuple(sorted(options.items())),
-        needs={kernels.spec(key, key): kernels.table(key).need() for key in kernels.values},
-        configs=table.strings("configs"),
-        estimated=bool(table.get("estimated", bool)),
-    )
+def _askers(root: Table) -> "tuple[Asker, ...]":
+    if not root.get("asker", list):
+        return ()
+    from kernel_lock.lock.asker import read_asker
+
+    return tuple(map(read_asker, root.tables("asker")))
+
+
+def _models(root: Table) -> "dict[Spec, ModelPin]":
+    if not root.get("model", list):
+        return {}
+    from kernel_lock.lock.model_reader import read_models
+
+    return read_models(root)
+
+
+def _tunings(kernel: str, commit: str) -> "Tunings":
+    if (start := kernel.find(TUNING_HEADER)) < 0:
+        return {}
+    from kernel_lock.lock.tuning import LazyTunings
+
+    return LazyTunings(kernel[start:], commit)

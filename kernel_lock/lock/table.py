@@ -8,8 +8,6 @@ from typing import Any, NoReturn, TypeVar
 import tomli
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.asker import Need
-from kernel_lock.lock.condition import EVERYWHERE, Condition
 from kernel_lock.lock.spec import Spec
 from kernel_lock.text import suggest
 
@@ -158,14 +156,6 @@ class Table:
             return parse(text)
         except KernelLockError as error:
             self.fail(key, f"is wrong: {error.cause}", error.remedy, near=text)
-
-    def need(self) -> Need:
-        """Read the keys `when` and `optional`."""
-        text, optional = self.get("when", str), bool(self.get("optional", bool))
-        try:
-            return Need(EVERYWHERE if text is None else Condition.parse(text), optional)
-        except KernelLockError as error:
-            self.fail("when", f"is wrong: {error.cause}", error.remedy)
 
     def entries(self, key: str, main_key: str) -> Iterator["Table"]:
         """Yield the tables of a list, in which a string stands for `{ <main_key> = string }`."""

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files.blob import Blob
+from kernel_lock.lock.lazy import TUNING_HEADER
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.text import count
 
-_HEADER = "\n[[kernel.tuning]]\n"
 _OTHER_HEADER = r"(?m)^\[(?!kernel\.tuning\.)"
 _REMEDY = "restore the lock from version control, or delete that `[[kernel.tuning]]` table"
 
@@ -67,7 +67,7 @@ def summary(tunings: Tunings) -> str:
 def tuning_lines(tunings: Tunings, commit: str) -> Iterator[str]:
     """Yield the lines of the tables. Each choice has its own line, so that a diff shows it."""
     for setup, tuning in sorted(tunings.items()):
-        yield _HEADER.rstrip()
+        yield TUNING_HEADER.rstrip()
         yield f"gpu = {_quoted(setup.gpu)}"
         yield f"compiler = {_quoted(setup.compiler)}"
         yield f'for-commit = "{commit}"'
@@ -87,19 +87,16 @@ def read_tunings(kernel: Table, commit: str) -> dict[Setup, Tuning]:
     return _by_commit(kernel).get(commit, {})
 
 
-def read_tunings_lazily(kernel_text: str, commit: str) -> Tunings:
-    """Return a mapping that parses a kernel's tables when it is first used, and may raise then."""
-    return _LazyTunings(kernel_text, commit) if _HEADER in kernel_text else {}
+class LazyTunings(Mapping[Setup, Tuning]):
+    """This mapping parses a kernel's tables when it is first used, and may raise then."""
 
-
-class _LazyTunings(Mapping[Setup, Tuning]):
-    def __init__(self, kernel_text: str, commit: str) -> None:
-        self._text = kernel_text
+    def __init__(self, tables: str, commit: str) -> None:
+        self._tables = tables
         self._commit = commit
 
     @cached_property
     def _parsed(self) -> Tunings:
-        return read_tunings(_parse(self._text[self._text.index(_HEADER) :]), self._commit)
+        return read_tunings(_parse(self._tables), self._commit)
 
     def __bool__(self) -> bool:
         return True  # A job asks this of every pin, and the answer must not cost a parse.
@@ -117,9 +114,9 @@ class _LazyTunings(Mapping[Setup, Tuning]):
 def salvage_tunings(text: str) -> dict[str, dict[Setup, Tuning]]:
     """Return, by commit, the readable tables in the text of a lock that may be broken."""
     found: defaultdict[str, dict[Setup, Tuning]] = defaultdict(dict)
-    for piece in text.split(_HEADER)[1:]:
+    for piece in text.split(TUNING_HEADER)[1:]:
         with suppress(KernelLockError):
-            kernel = _parse(_HEADER + re.split(_OTHER_HEADER, piece)[0])
+            kernel = _parse(TUNING_HEADER + re.split(_OTHER_HEADER, piece)[0])
             for commit, tunings in _by_commit(kernel).items():
                 found[commit] |= tunings
     return dict(found)

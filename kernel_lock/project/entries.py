@@ -11,7 +11,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.asker import Asker, Need, Options
+from kernel_lock.lock.asker import Asker, Need, Options, read_need
 from kernel_lock.lock.model_pin import FileChoice
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.table import Table
@@ -42,7 +42,7 @@ class Kernel:
         entry.refuse_unknown_keys(_KERNEL_KEYS)
         asked_by = (entry.get("asked-by", str) or "").strip()
         spec = entry.spec("spec", entry.require("spec", str))
-        return cls(spec, entry.need(), canonicalize_name(asked_by) or None)
+        return cls(spec, read_need(entry), canonicalize_name(asked_by) or None)
 
     def as_toml(self) -> str | dict[str, object]:
         keys = {**need_keys(self.need), **({"asked-by": self.asked_by} if self.asked_by else {})}

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 
+from kernel_lock.lock.asker import Need
 from kernel_lock.lock.model import Build, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.targets import releases
@@ -176,8 +177,18 @@ def _builds_for(target: Target, roots: list[Pin], lock: Lock) -> dict[Spec, list
     return {pin.spec: builds_of(pin.spec) for pin in pins}
 
 
+def needs_of(pin: Pin, lock: Lock) -> list[Need]:
+    """Return the hardware on which each asker needs a kernel, and whether it is optional there.
+
+    A kernel that is only a dependency gives an empty list. A declared kernel that has no asker
+    is needed everywhere.
+    """
+    needs = [asker.needs[pin.spec] for asker in lock.askers_of(pin.spec)]
+    return [] if pin.required_by else needs or [Need()]
+
+
 def _is_needed(pin: Pin, lock: Lock, target: Target) -> bool:
-    needs = [need for need in lock.needs_of(pin) if target.meets(need.when)]
+    needs = [need for need in needs_of(pin, lock) if target.meets(need.when)]
     return any(not need.optional or is_built_for_hardware(pin, target) for need in needs)
 
 

@@ -17,7 +17,7 @@ def lazily(text):
 
 def test_the_text_of_a_builds_files_is_known_without_parsing_them(monkeypatch):
     text = render_lock(lock(pin("relu", build("one", "a.py b.py"), build("two", "a.py c.py"))))
-    monkeypatch.delattr(pin_reader, "_files")
+    monkeypatch.delattr(pin_reader, "read_files")
     assert lazily(text)["two"].file_texts == dict.fromkeys(["a.py", "c.py"], str(EMPTY))
 
 
