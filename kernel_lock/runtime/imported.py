@@ -2,9 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernel_lock.lock.model import Pin
-from kernel_lock.lock.model_pin import ModelPin
+
+if TYPE_CHECKING:
+    from kernel_lock.lock.model_pin import ModelPin
 
 logger = logging.getLogger("kernel_lock.runtime.loads")
 
@@ -21,7 +24,7 @@ def report_load(pin: Pin, folder: Path) -> bool:
     return is_new
 
 
-def report_model(pin: ModelPin) -> bool:
+def report_model(pin: "ModelPin") -> bool:
     """Log the first read of a model's files, and return whether this was the first."""
     if is_new := (key := (str(pin.spec), pin.commit)) not in _models:
         _models.add(key)

@@ -1,20 +1,17 @@
-"""This module gives a job verified files from the cache, and checks each file set only once."""
+"""This module gives a job verified builds from the cache, and checks each build only once."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-from huggingface_hub import constants
+from typing import TYPE_CHECKING
 
 from kernel_lock import limits
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.warm import is_warm, placed_at
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.files.snapshot import Files, FileSet, Snapshot
+from kernel_lock.files.snapshot import FileSet, Snapshot
 from kernel_lock.lock.model import METADATA, Build, Pin
-from kernel_lock.lock.model_pin import ModelPin
 from kernel_lock.log import get_logger
 from kernel_lock.settings import Settings
 from kernel_lock.snapshots.kernel import build_files, has_metadata, kernel_snapshot
@@ -25,18 +22,11 @@ if TYPE_CHECKING:
     from kernel_lock.http.retry import RetryBudget
 
 
-class _View(NamedTuple):
-    folder: Path
-    locked: Files
-    verified: set[str]
-
-
 class JobCache:
     def __init__(self) -> None:
         self.verified: dict[Path, Pin] = {}
         """This maps the folder of each verified build to its pin."""
         self._checked: dict[Path, tuple[int | None, FileSet]] = {}
-        self._views: dict[tuple[object, ...], _View] = {}
 
     def metadata(self, pin: Pin, build: Build) -> Path:
         """Return the path of a build's `metadata.json`, once it matches the lock."""
@@ -44,7 +34,7 @@ class JobCache:
         layout = Layout.of(snapshot)
         is_there = partial(has_metadata, layout, files)
         if not is_there():
-            self._full_cache().ensure_early_file(snapshot, files, is_there)
+            self.full_cache().ensure_early_file(snapshot, files, is_there)
         return layout.folder(files) / METADATA
 
     def remove_unlocked_builds(self, pin: Pin, names: Sequence[str]) -> None:
@@ -60,42 +50,10 @@ class JobCache:
         self.verified |= {layout.folder(files): pin for files in sets}
         return layout.snapshot
 
-    def model_folder(
-        self,
-        pin: ModelPin,
-        paths: Collection[str],
-        *,
-        cache_dir: str | os.PathLike[str] | None = None,
-        token: str | bool | None = None,
-    ) -> Path:
-        """Return a folder that holds these locked files of a model, and only verified files."""
-        key = (cache_dir or os.path.abspath(constants.HF_HUB_CACHE), pin.repo, pin.commit)
-        view = self._views.get(key)  # A library asks again for each shard.
-        is_known = view and view.locked is pin.files and view.verified.issuperset(paths)
-        # One look at the disk, so that a cache that was cleared since is filled again.
-        if view and is_known and os.path.exists(f"{view.folder}/{max(paths, default='')}"):
-            return view.folder
-
-        from kernel_lock.cache.views import show, shown_files  # Most jobs lock no model.
-        from kernel_lock.snapshots.model import MODEL_FILES, model_cache_root, model_snapshot
-
-        snapshot = model_snapshot(pin, cache_dir)
-        layout, files = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
-        needed = files.only({*paths, *shown_files(layout, files)})
-        if needed.files and not is_warm(layout, needed, Settings.from_environment().verification):
-            other_root = model_cache_root() if layout.root != model_cache_root() else None
-            cache = self._full_cache(token, other_root)
-            if cache.source and not other_root:
-                needed = _with_small_files(layout, files, needed)
-            cache.ensure(snapshot, [needed])
-        folder = show(layout, files, needed.files)
-        self._views[key] = _View(folder, pin.files, {*needed.files})
-        return folder
-
     def _ensure(self, snapshot: Snapshot, sets: Sequence[FileSet]) -> Layout:
         layout = Layout.of(snapshot)
         if todo := [files for files in sets if self._needs_work(layout, files)]:
-            self._full_cache().ensure(snapshot, todo)
+            self.full_cache().ensure(snapshot, todo)
         for files in sets:
             self._checked[layout.folder(files)] = placed_at(layout, files), files
         return layout
@@ -107,7 +65,7 @@ class JobCache:
             return checked.file_texts != files.file_texts
         return not is_warm(layout, files, Settings.from_environment().verification)
 
-    def _full_cache(
+    def full_cache(
         self, token: str | bool | None = None, other_root: Path | None = None
     ) -> "Cache":
         """Return a `Cache` that can fetch and repair, copying from `other_root` first if given.
@@ -134,17 +92,6 @@ class JobCache:
 
         remedy = "run `kernel-lock sync` before the job: it waits for the quota"
         return RetryBudget(limits.HOOK_QUOTA_WINDOWS, remedy)
-
-
-def _with_small_files(layout: Layout, files: FileSet, needed: FileSet) -> FileSet:
-    """Return `needed`, plus the model's small files if any needed file has to be fetched.
-
-    One request brings all the small files, and the job is likely to read them next.
-    """
-    if all(os.path.exists(layout.folder(files) / path) for path in needed.files):
-        return needed
-    small = (path for path, blob in files.files.items() if blob.size <= limits.PREFETCH_BYTES)
-    return files.only({*needed.files, *small})
 
 
 def _remove_unlocked_build(pin: Pin, folder: Path) -> None:

@@ -1,5 +1,7 @@
 """A process of a job reads its lock through this module, which never lets a pin move."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import sys
@@ -12,7 +14,6 @@ from typing import TYPE_CHECKING, TypeVar
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.location import PYPROJECT
 from kernel_lock.lock.model import Lock, Pin
-from kernel_lock.lock.model_pin import ModelPin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.script_header import refuse_script_settings
 from kernel_lock.lock.spec import Spec
@@ -21,9 +22,10 @@ from kernel_lock.runtime.report import is_reporting
 from kernel_lock.text import command
 
 if TYPE_CHECKING:
+    from kernel_lock.lock.model_pin import ModelPin
     from kernel_lock.runtime.recording import Recorder
 
-_Pin = TypeVar("_Pin", Pin, ModelPin)
+    _Pin = TypeVar("_Pin", Pin, ModelPin)
 
 
 class JobLock:
@@ -56,7 +58,7 @@ class JobLock:
         return find_lock(self._location)
 
     @cached_property
-    def recorder(self) -> "Recorder":
+    def recorder(self) -> Recorder:
         from kernel_lock.runtime.recording import Recorder
 
         return Recorder(self.path)

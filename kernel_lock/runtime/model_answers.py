@@ -11,6 +11,7 @@ from kernel_lock.runtime import started_with
 from kernel_lock.runtime.imported import report_model
 from kernel_lock.runtime.job_cache import JobCache
 from kernel_lock.runtime.job_lock import JobLock
+from kernel_lock.runtime.model_cache import ModelCache
 from kernel_lock.runtime.refusals import warn_once
 from kernel_lock.runtime.reporter import Reporter
 from kernel_lock.settings import Settings
@@ -24,7 +25,7 @@ class ModelAnswers:
 
     def __init__(self, lock: JobLock, cache: JobCache, reporter: Reporter) -> None:
         self._lock = lock
-        self._cache = cache
+        self._cache = ModelCache(cache)
         self.reporter = reporter
         self._let_through: dict[str, Spec] = {}
 
@@ -86,7 +87,7 @@ class ModelAnswers:
     ) -> Path:
         """Return a folder that holds these locked files, and nothing that isn't verified."""
         with self.reporter.refusals(pin.spec, pin.commit):
-            folder = self._cache.model_folder(pin, paths, cache_dir=cache_dir, token=token)
+            folder = self._cache.folder(pin, paths, cache_dir=cache_dir, token=token)
         if paths:
             self.report_read(pin)
         return folder

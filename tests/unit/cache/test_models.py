@@ -15,6 +15,7 @@ from kernel_lock.cache.prune import prune
 from kernel_lock.cache.stamps import backdate
 from kernel_lock.checks.verify import verify_cache
 from kernel_lock.runtime.job_cache import JobCache
+from kernel_lock.runtime.model_cache import ModelCache
 from kernel_lock.snapshots.fill import snapshots_of, wanted_by
 from kernel_lock.snapshots.model import model_snapshot, model_view
 from kernel_lock.targets.selection import Selection
@@ -70,7 +71,7 @@ def sync(hub, pin=PIN):
 
 
 def read(*paths, pin=PIN, **options):
-    return JobCache().model_folder(pin, paths, **options)
+    return ModelCache(JobCache()).folder(pin, paths, **options)
 
 
 def contents(folder):
@@ -173,10 +174,10 @@ def test_a_cache_that_takes_no_view_gets_one_on_this_machine(snapshot, cache_roo
 
 
 def test_a_cleared_cache_is_filled_again_within_one_process(cache_root):
-    job = JobCache()
-    job.model_folder(PIN, ["a.bin"])
+    job = ModelCache(JobCache())
+    job.folder(PIN, ["a.bin"])
     shutil.rmtree(cache_root)
-    assert (job.model_folder(PIN, ["a.bin"]) / "a.bin").read_bytes() == FILES["a.bin"]
+    assert (job.folder(PIN, ["a.bin"]) / "a.bin").read_bytes() == FILES["a.bin"]
 
 
 def test_cache_dir_is_filled_from_the_synced_cache_offline(hub, tmp_path, monkeypatch, snapshot):

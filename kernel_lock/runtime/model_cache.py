@@ -1,0 +1,70 @@
+"""This module gives a job a model's verified files from the cache, and checks each only once."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+from huggingface_hub import constants
+
+from kernel_lock import limits
+from kernel_lock.cache.layout import Layout
+from kernel_lock.cache.views import show, shown_files
+from kernel_lock.cache.warm import is_warm
+from kernel_lock.files.snapshot import Files, FileSet
+from kernel_lock.lock.model_pin import ModelPin
+from kernel_lock.runtime.job_cache import JobCache
+from kernel_lock.settings import Settings
+from kernel_lock.snapshots.model import MODEL_FILES, model_cache_root, model_snapshot
+
+
+class _View(NamedTuple):
+    folder: Path
+    locked: Files
+    verified: set[str]
+
+
+class ModelCache:
+    def __init__(self, job_cache: JobCache) -> None:
+        self._job_cache = job_cache
+        self._views: dict[tuple[object, ...], _View] = {}
+
+    def folder(
+        self,
+        pin: ModelPin,
+        paths: Collection[str],
+        *,
+        cache_dir: str | os.PathLike[str] | None = None,
+        token: str | bool | None = None,
+    ) -> Path:
+        """Return a folder that holds these locked files of a model, and only verified files."""
+        key = (cache_dir or os.path.abspath(constants.HF_HUB_CACHE), pin.repo, pin.commit)
+        view = self._views.get(key)  # A library asks again for each shard.
+        is_known = view and view.locked is pin.files and view.verified.issuperset(paths)
+        # One look at the disk, so that a cache that was cleared since is filled again.
+        if view and is_known and os.path.exists(f"{view.folder}/{max(paths, default='')}"):
+            return view.folder
+
+        snapshot = model_snapshot(pin, cache_dir)
+        layout, files = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
+        needed = files.only({*paths, *shown_files(layout, files)})
+        if needed.files and not is_warm(layout, needed, Settings.from_environment().verification):
+            other_root = model_cache_root() if layout.root != model_cache_root() else None
+            cache = self._job_cache.full_cache(token, other_root)
+            if cache.source and not other_root:
+                needed = _with_small_files(layout, files, needed)
+            cache.ensure(snapshot, [needed])
+        folder = show(layout, files, needed.files)
+        self._views[key] = _View(folder, pin.files, {*needed.files})
+        return folder
+
+
+def _with_small_files(layout: Layout, files: FileSet, needed: FileSet) -> FileSet:
+    """Return `needed`, plus the model's small files if any needed file has to be fetched.
+
+    One request brings all the small files, and the job is likely to read them next.
+    """
+    if all(os.path.exists(layout.folder(files) / path) for path in needed.files):
+        return needed
+    small = (path for path, blob in files.files.items() if blob.size <= limits.PREFETCH_BYTES)
+    return files.only({*needed.files, *small})
