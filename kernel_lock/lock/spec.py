@@ -1,7 +1,7 @@
 """A spec, `org/name@ref`, is a request for a kernel or a model, as the calling code makes it."""
 
 import re
-from dataclasses import dataclass, field
+from typing import Final
 from urllib.parse import unquote
 
 from kernel_lock.errors import KernelLockError
@@ -22,16 +22,17 @@ _URL = (
 )
 
 
-@dataclass(frozen=True)
 class Spec:
-    """A spec names a repository and a ref. As on the Hub, the repository's case doesn't matter."""
+    """A spec names a repository and a ref. As on the Hub, the repository's case doesn't matter.
 
-    repo_key: str = field(init=False, repr=False)
-    repo: str = field(compare=False)
-    ref: str
+    It is no dataclass, because every rank would have to compile that class's methods.
+    """
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "repo_key", self.repo.lower())
+    def __init__(self, repo: str, ref: str) -> None:
+        self.repo: Final = repo
+        self.ref: Final = ref
+        self.repo_key: Final = repo.lower()
+        self._key: Final = self.repo_key, ref
 
     @classmethod
     def parse(cls, text: str) -> "Spec":
@@ -66,8 +67,17 @@ class Spec:
     def __str__(self) -> str:
         return f"{self.repo}@{self.ref}"
 
-    def __lt__(self, other: "Spec") -> bool:  # `order=True` would compile four methods in each job.
-        return (self.repo_key, self.ref) < (other.repo_key, other.ref)
+    def __repr__(self) -> str:
+        return f"Spec({self.repo!r}, {self.ref!r})"
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._key == other._key
+
+    def __lt__(self, other: "Spec") -> bool:
+        return self._key < other._key
 
     @property
     def publisher(self) -> str:
