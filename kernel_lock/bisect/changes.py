@@ -79,8 +79,7 @@ class LockPair:
         pins = {**with_old_dependencies.pins, **bad.pins, **old_pins}
         declined = (bad.declined - kernels) | (good.declined & kernels)
         absent = (with_old_dependencies.absent - kernels) | (good.absent & kernels)
-        return replace(
-            with_old_dependencies,
+        return with_old_dependencies._replace(
             pins={spec: pin for spec, pin in pins.items() if spec not in declined | absent},
             models={**with_old_dependencies.models, **bad.models, **old_models},
             declined=frozenset(declined),
@@ -94,7 +93,7 @@ class LockPair:
         files = {p: blob for p, blob in old.all_files.items() if p in old.files or p in paths}
         others = {path: blob for path, blob in old.other_files.items() if path not in files}
         models = {**self.good.models, spec: old._replace(files=files, other_files=others)}
-        return replace(self, good=replace(self.good, models=models))
+        return replace(self, good=self.good._replace(models=models))
 
 
 def _answered(lock: Lock) -> set[Spec]:

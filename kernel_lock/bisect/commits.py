@@ -103,7 +103,7 @@ class CommitSearch:
         pinner = Pinner(self.api, Locator(self.api, familiar=self.bad.pins), request)
         found = Resolver(pinner, self.bad.declined).resolve([spec]).pins
         pin = found[spec]._replace(required_by=self.bad.pins[spec].required_by)
-        lock = replace(self.bad, pins={**found, **self.bad.pins, spec: pin})
+        lock = self.bad._replace(pins={**found, **self.bad.pins, spec: pin})
         if pin.commit != commit or not self.trials.selection(lock).builds_of(spec):
             raise KernelLockError("it has no build for this machine", "try another commit")
         return lock
@@ -115,4 +115,4 @@ class CommitSearch:
         had_weights = any(map(is_weights, self.good.models[spec].files))
         if spec not in found or (had_weights and not any(map(is_weights, found[spec].files))):
             raise KernelLockError("it has no weights to load", "try another commit")
-        return replace(self.bad, models={**found, **self.bad.models, spec: found[spec]})
+        return self.bad._replace(models={**found, **self.bad.models, spec: found[spec]})

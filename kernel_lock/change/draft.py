@@ -98,8 +98,7 @@ class Draft:
         pinned = Lock(models=self._pin_models(request))
         askers = self._askers(pinned, ask, reread)
         lock = self._pin_kernels(request, askers)
-        return replace(
-            lock,
+        return lock._replace(
             pins={spec: self.start.with_tuning(pin) for spec, pin in lock.pins.items()},
             set_aside=pins_to_set_aside(request.previous, lock),
             askers=(*askers, *self.declarations.callers(askers)),
@@ -162,8 +161,8 @@ class Draft:
         self.outcome.kept = {spec: why for spec, why in pinner.kept.items() if spec in lock.pins}
         self.outcome.skipped |= unreachable.reasons
         self.outcome.warnings += [*unreachable.warnings, *pinner.warnings(lock)]
-        return replace(
-            lock, absent=frozenset(unreachable.absent), skipped=frozenset(unreachable.skipped)
+        return lock._replace(
+            absent=frozenset(unreachable.absent), skipped=frozenset(unreachable.skipped)
         )
 
 

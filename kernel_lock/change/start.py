@@ -1,7 +1,7 @@
 """This module defines the pins that a change starts from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.spec import Spec
@@ -45,13 +45,13 @@ def with_set_aside_pins(lock: Lock) -> Lock:
     """
     overridden = {spec for spec, pin in lock.pins.items() if pin.override}
     hidden = {spec: pin for spec, pin in lock.set_aside.items() if spec in overridden}
-    return replace(lock, pins={**lock.set_aside, **lock.pins}, set_aside=hidden)
+    return lock._replace(pins={**lock.set_aside, **lock.pins}, set_aside=hidden)
 
 
 def for_overrides(lock: Lock, overrides: Mapping[Spec, Spec]) -> Lock:
     """Return the lock with each set-aside pin back in its place, if its override has gone."""
     back = {spec: pin for spec, pin in lock.set_aside.items() if spec not in overrides}
-    return replace(lock, pins={**lock.pins, **back})
+    return lock._replace(pins={**lock.pins, **back})
 
 
 def pins_to_set_aside(previous: Lock, new: Lock) -> Mapping[Spec, Pin]:

@@ -1,7 +1,6 @@
 """This module takes pins from another lock, with what they depend on. It needs no Hub."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from kernel_lock.lock.asker import Asker
 from kernel_lock.lock.model import Lock, Pin
@@ -36,8 +35,7 @@ def take_pins(lock: Lock, other: Lock, kernels: Iterable[Spec], models: Iterable
     model_pins = dict(lock.models)
     for spec in other.models.keys() & models:
         model_pins |= {p.spec: p for p in with_model_dependencies(other, other.models[spec])}
-    return replace(
-        lock,
+    return lock._replace(
         pins=dict(sorted(pins.items())),
         models=dict(sorted(model_pins.items())),
         askers=tuple(askers.values()),

@@ -156,7 +156,7 @@ def _take_from(draft: Draft, base: str, named: _Named, is_by_name: bool) -> Lock
     usable = {
         spec: pin for spec, pin in earlier.pins.items() if pin.override == overrides.get(spec)
     }
-    overridden, earlier = earlier.pins.keys() - usable.keys(), replace(earlier, pins=usable)
+    overridden, earlier = earlier.pins.keys() - usable.keys(), earlier._replace(pins=usable)
     for spec in sorted(_lacking(draft.old, earlier, named)):
         fault = (
             f"pins {spec} with another override" if spec in overridden else f"has no pin of {spec}"

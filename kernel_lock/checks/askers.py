@@ -1,7 +1,6 @@
 """This module checks that the lock holds the kernels that the installed libraries ask for now."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from kernel_lock.environment.interpreter import ScriptError
 from kernel_lock.environment.machine import Machine
@@ -47,7 +46,7 @@ def check_askers(
         *_check_declared_kernels(lock, libraries, machine),
     ]
     askers = locked | {answer.asker.key: answer.asker for answer in answers}
-    return replace(lock, askers=tuple(askers.values())), list(dict.fromkeys(findings))
+    return lock._replace(askers=tuple(askers.values())), list(dict.fromkeys(findings))
 
 
 def skipped_kernels(lock: Lock, targets: list[Target]) -> Iterator[Finding]:

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from kernel_lock.errors import KernelLockError
@@ -82,8 +81,7 @@ def _sound_tables(text: str) -> Lock:
     for piece in pieces:
         with suppress(KernelLockError):
             locks.append(parse_lock(f"{piece}\n[end]\n", ""))
-    return replace(
-        locks[0] if locks else Lock(),
+    return (locks[0] if locks else Lock())._replace(
         pins={spec: pin for lock in locks for spec, pin in lock.pins.items()},
         set_aside={spec: pin for lock in locks for spec, pin in lock.set_aside.items()},
         models={spec: pin for lock in locks for spec, pin in lock.models.items()},

@@ -1,11 +1,10 @@
 """These types hold what a lock says, apart from how it is written.
 
-Most are named tuples, because each job imports them, and a dataclass takes three times as long to
+They are named tuples, because each job imports them, and a dataclass takes three times as long to
 define.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,6 +14,7 @@ from kernel_lock.lock.spec import Spec
 
 if TYPE_CHECKING:  # A job imports these only if its lock has any.
     from kernel_lock.lock.asker import Asker
+    from kernel_lock.lock.left_out import LeftOut
     from kernel_lock.lock.model_pin import ModelPin
     from kernel_lock.lock.tuning import Setup, Tuning
 
@@ -68,24 +68,6 @@ class Build(NamedTuple):
         return f"build/{self.name}/{path}"
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """This record says why a build of the commit is not locked, and so can never load."""
-
-    reason: str
-    """The reason is one of the constants below, or one that a newer release wrote."""
-    detail: str = field(default="", compare=False)
-    """The command that left the build out prints this. The lock doesn't hold it."""
-
-
-UNSIGNED = "unsigned"
-BAD_SIGNATURE = "bad-signature"
-DIGEST_MISMATCH = "digest-mismatch"
-BAD_METADATA = "bad-metadata"
-LICENSE = "license:"
-"""A reason with this prefix names the licence, so that a new policy can restore the build."""
-
-
 class Pin(NamedTuple):
     """A pin is the commit, and the builds, that answer one kernel's spec."""
 
@@ -99,7 +81,7 @@ class Pin(NamedTuple):
     override: Spec | None = None
     required_by: tuple[Spec, ...] = ()
     """These kernels depend on this one. It is empty if the project asks for the kernel itself."""
-    left_out: Mapping[str, LeftOut] = {}
+    left_out: Mapping[str, "LeftOut"] = {}
     tuning: Mapping["Setup", "Tuning"] = {}
     """This is what `kernel-lock tune` recorded for the commit, for each GPU and compiler."""
 
@@ -138,13 +120,12 @@ class Pin(NamedTuple):
         return file_groups({name: build.files for name, build in self.builds.items()})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lock:
+class Lock(NamedTuple):
     """A lock holds the pins, who asks for them, and the specs that have no pin on purpose."""
 
-    pins: Mapping[Spec, Pin] = field(default_factory=dict)
+    pins: Mapping[Spec, Pin] = {}
     declined: frozenset[Spec] = frozenset()
-    set_aside: Mapping[Spec, Pin] = field(default_factory=dict)
+    set_aside: Mapping[Spec, Pin] = {}
     """These are the pins that kernels had before an override, and get back once it is removed.
 
     They include the kernels' dependencies. They never load, and a lazy read leaves them out.
@@ -156,10 +137,10 @@ class Lock:
     """A model or package asks for these kernels, and the declarations leave them out."""
     skipped: frozenset[Spec] = frozenset()
     """A model or package asks for these kernels, and they could not be locked."""
-    models: Mapping[Spec, "ModelPin"] = field(default_factory=dict)
+    models: Mapping[Spec, "ModelPin"] = {}
     unlocked_models: tuple[str, ...] = ()
     """A job may read the models that match these globs from the Hub, unlocked."""
-    unknown_keys: tuple[str, ...] = field(default=(), compare=False)
+    unknown_keys: tuple[str, ...] = ()
     """A newer release wrote these keys, and a rewrite would drop them."""
 
     @classmethod

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.files.blob import Blob, is_bytecode, is_safe_path
 from kernel_lock.lock.checksum import checksum
-from kernel_lock.lock.model import METADATA, Build, LeftOut, Pin
+from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.lock.spec import is_commit, is_repo
 from kernel_lock.lock.table import Table
+
+if TYPE_CHECKING:
+    from kernel_lock.lock.left_out import LeftOut
 
 REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
 _SHA256 = r"sha256:[0-9a-f]{64}"
@@ -47,7 +51,6 @@ def read_pin_head(kernel: Table, builds: Mapping[str, Build]) -> Pin:
     if source is not None and not is_repo(source):
         kernel.fail("source", "must be `org/name`")
     override = kernel.get("override", str)
-    left_out = kernel.table("left-out")
     return Pin(
         spec=kernel.spec("spec", kernel.require("spec", str)),
         repo_type="kernel" if repo_type == "kernel" else "model",
@@ -57,8 +60,16 @@ def read_pin_head(kernel: Table, builds: Mapping[str, Build]) -> Pin:
         override=None if override is None else kernel.spec("override", override),
         required_by=kernel.specs("required-by"),
         builds=builds,
-        left_out={name: LeftOut(left_out.require(name, str)) for name in left_out.values},
+        left_out=_left_out(kernel.table("left-out")),
     )
+
+
+def _left_out(reasons: Table) -> "dict[str, LeftOut]":
+    if not reasons.values:
+        return {}
+    from kernel_lock.lock.left_out import LeftOut
+
+    return {name: LeftOut(reasons.require(name, str)) for name in reasons.values}
 
 
 def read_builds(kernel: Table) -> dict[str, Build]:

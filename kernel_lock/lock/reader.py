@@ -6,7 +6,6 @@ Every rank runs it, so it imports the code for askers, models or tuning only if 
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,7 +92,7 @@ def _parse_whole(document: Document) -> Lock:
         raise MergeConflictError(error.cause, REBUILD) from None
     lock = _lock(document, root, lambda _, kernel: read_pin(kernel))
     set_aside = Lock.of(map(read_pin, root.table("set-aside").tables("kernel"))).pins
-    return replace(lock, set_aside=set_aside, unknown_keys=document.unread_keys())
+    return lock._replace(set_aside=set_aside, unknown_keys=document.unread_keys())
 
 
 def _parse_lazily(document: Document) -> Lock | None:
@@ -176,8 +175,7 @@ def _lock(document: Document, root: Table, pin_of: Callable[[int, Table], Pin]) 
     models = _models(root)
     if version == LOCK_VERSION and models:
         raise mixed_up(document.place(None), "a lock of version 1 holds a model's files")
-    return replace(
-        Lock.of(pins.values(), root.specs("declined")),
+    return Lock.of(pins.values(), root.specs("declined"))._replace(
         askers=_askers(root),
         absent=frozenset(root.specs("absent")),
         excluded=frozenset(root.specs("excluded")),

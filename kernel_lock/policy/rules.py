@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.findings import Finding
-from kernel_lock.lock.model import LICENSE, LeftOut, Lock, Pin
+from kernel_lock.lock.left_out import LICENSE, LeftOut
+from kernel_lock.lock.model import Lock, Pin
 from kernel_lock.lock.model_pin import ModelPin
 from kernel_lock.policy import licenses
 from kernel_lock.project.policy import Policy

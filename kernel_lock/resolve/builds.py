@@ -17,7 +17,8 @@ from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo
 from kernel_lock.lock.digest import Digest, parse_metadata
 from kernel_lock.lock.kernels_json import dependency_spec
-from kernel_lock.lock.model import BAD_METADATA, DIGEST_MISMATCH, METADATA, Build, LeftOut, Pin
+from kernel_lock.lock.left_out import BAD_METADATA, DIGEST_MISMATCH, LeftOut
+from kernel_lock.lock.model import METADATA, Build, Pin
 from kernel_lock.lock.origin import with_origin
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.text import some

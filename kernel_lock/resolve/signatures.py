@@ -20,15 +20,8 @@ from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.fetch import FileFetch
 from kernel_lock.hub.repo import Repo, is_offline
 from kernel_lock.lock.digest import ALGORITHMS, Digest, parse_metadata
-from kernel_lock.lock.model import (
-    BAD_SIGNATURE,
-    DIGEST_MISMATCH,
-    METADATA,
-    SIGNATURE,
-    UNSIGNED,
-    LeftOut,
-    Pin,
-)
+from kernel_lock.lock.left_out import BAD_SIGNATURE, DIGEST_MISMATCH, UNSIGNED, LeftOut
+from kernel_lock.lock.model import METADATA, SIGNATURE, Pin
 from kernel_lock.lock.table import Document
 from kernel_lock.log import get_logger
 from kernel_lock.policy.signers import (

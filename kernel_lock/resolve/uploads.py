@@ -11,7 +11,8 @@ from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.http.errors import RefusedError
 from kernel_lock.hub.api import Api, Commit
 from kernel_lock.hub.repo import Repo
-from kernel_lock.lock.model import DIGEST_MISMATCH, Build, Pin
+from kernel_lock.lock.left_out import DIGEST_MISMATCH
+from kernel_lock.lock.model import Build, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.policy import Policy
 from kernel_lock.resolve.builds import Listing, stated_versions

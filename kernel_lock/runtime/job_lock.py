@@ -6,7 +6,6 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -84,8 +83,7 @@ class JobLock:
         if old := self._lock:
             pins, models = _moved(old.pins, lock.pins), _moved(old.models, lock.models)
             self._sha256_of_held = {str(spec): self.sha256(str(spec)) for spec in (*pins, *models)}
-            lock = replace(
-                lock,
+            lock = lock._replace(
                 pins={**lock.pins, **pins},
                 models={**lock.models, **models},
                 declined=lock.declined - pins.keys(),

@@ -1,7 +1,7 @@
 """This module adds tuning to a lock, and clears it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,7 +110,7 @@ def _change_pins(project: Project, changed_pins: Callable[[Lock], Iterator[Pin]]
 
     def attempt(files: Transaction) -> bool:
         old = read_lock(project.lock_path)
-        new = replace(old, pins={**old.pins, **{pin.spec: pin for pin in changed_pins(old)}})
+        new = old._replace(pins={**old.pins, **{pin.spec: pin for pin in changed_pins(old)}})
         files.commit(texts := lock_text(project, old, new))
         return bool(texts)
 

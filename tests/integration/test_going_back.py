@@ -2,7 +2,6 @@
 
 import shlex
 import subprocess
-from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -53,7 +52,7 @@ def commits(box):
 def tune(box, spec=RELU):
     lock, pin = read_lock(box.lock), box.pin(spec)
     pins = {**lock.pins, pin.spec: pin._replace(tuning=TUNING)}
-    box.lock.write_text(render_lock(replace(lock, pins=pins)))
+    box.lock.write_text(render_lock(lock._replace(pins=pins)))
 
 
 # update --to

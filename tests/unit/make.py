@@ -1,6 +1,5 @@
 """The objects that unit tests are given. Only this module knows how they are constructed."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -61,7 +60,7 @@ def lock(*pins, declined=""):
     """A lock of these kernels' and models' pins."""
     models = {pin.spec: pin for pin in pins if isinstance(pin, ModelPin)}
     kernels = (pin for pin in pins if isinstance(pin, Pin))
-    return replace(Lock.of(kernels, specs(declined)), models=models)
+    return Lock.of(kernels, specs(declined))._replace(models=models)
 
 
 def declarations(kernels="", settings=""):

@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -43,8 +42,7 @@ def test_files_in_another_layout_are_all_found(edited):
 
 
 WHOLE = render_lock(
-    replace(
-        lock(pin("gelu"), pin("relu"), model()),
+    lock(pin("gelu"), pin("relu"), model())._replace(
         askers=(Asker(kind="package", name="trainer", needs={spec("relu"): Need()}),),
         set_aside=lock(pin("aside")).pins,
     )

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,7 +21,7 @@ def test_the_text_does_not_depend_on_order(lock, chance):
         builds = {name: b._replace(files=shuffled(b.files)) for name, b in pin.builds.items()}
         return pin._replace(builds=shuffled(builds))
 
-    other = replace(lock, pins=shuffled({s: shuffled_pin(pin) for s, pin in lock.pins.items()}))
+    other = lock._replace(pins=shuffled({s: shuffled_pin(pin) for s, pin in lock.pins.items()}))
     assert render_lock(other) == render_lock(lock)
 
 

@@ -1,5 +1,4 @@
 import os
-from dataclasses import replace
 
 import pytest
 
@@ -11,7 +10,7 @@ from tests.unit.make import A, B, lock, model, refusal
 @pytest.fixture
 def answers(write):
     pins = model(other_files="a[1].bin b.bin"), model("org/tagged@v2", commit=B)
-    return Session(JobLock(write(replace(lock(*pins), unlocked_models=("mine/*",))))).models
+    return Session(JobLock(write(lock(*pins)._replace(unlocked_models=("mine/*",))))).models
 
 
 def test_a_path_that_the_commit_lacks_is_left_for_the_caller_to_call_absent(answers):
