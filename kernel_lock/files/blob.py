@@ -17,8 +17,9 @@ _TEXT = r"([a-z0-9-]+):([0-9a-f]+) ([0-9]{1,15})"
 _HASH_ASIDE_ABOVE_BYTES = 16 << 20
 
 _spare_core = threading.Lock()
-_UNSAFE_CHARACTER = r"[\x00-\x1f\x7f-\x9f\\\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-_UNSAFE_PATH = rf"{_UNSAFE_CHARACTER}|/(?:\.{{0,2}}/|[A-Za-z]:)"
+_UNSAFE_PART = r"\\|/(?:\.{0,2}/|[A-Za-z]:)"
+# None of these is printable, so a job seldom has to compile the pattern.
+_CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class Blob(NamedTuple):
@@ -106,7 +107,11 @@ class _MismatchError(Exception):
 
 def is_safe_path(path: str) -> bool:
     """Tell whether a relative path stays in its folder on any system, and is safe to print."""
-    return len(path) <= limits.PATH_CHARACTERS and not re.search(_UNSAFE_PATH, f"/{path}/")
+    return (
+        len(path) <= limits.PATH_CHARACTERS
+        and not re.search(_UNSAFE_PART, f"/{path}/")
+        and (path.isprintable() or not re.search(_CONTROL_CHARACTER, path))
+    )
 
 
 def is_bytecode(path: str) -> bool:

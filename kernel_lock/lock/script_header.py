@@ -38,7 +38,7 @@ def _metadata(path: str) -> str:
 
 
 def _has_our_table(metadata: str) -> bool:
-    if not re.search(_OUR_NAME, metadata):
+    if not metadata or not re.search(_OUR_NAME, metadata):
         return False
     import tomli
 

@@ -25,11 +25,18 @@ def test_what_is_no_blob(text):
     assert Blob.parse(text) is None
 
 
-@pytest.mark.parametrize("path", ["", "/a", "../a", "a/./b", "a//b", "a\\b", "C:a", "a\x1b[2J"])
-def test_a_path_may_not_leave_its_folder_or_steer_a_terminal(path):
+@pytest.mark.parametrize("path", ["", "/a", "../a", "a/./b", "a//b", "a\\b", "C:a"])
+def test_a_path_may_not_leave_its_folder(path):
     assert not is_safe_path(path)
 
 
-@pytest.mark.parametrize("path", ["__init__.py", "include/a b.h", ".hidden", "a..b", "é.py"])
+@pytest.mark.parametrize("character", "\x00\x1b\x7f\x9b\u2028\u202e\u2066\u2069\ud800", ids=ascii)
+def test_a_path_may_not_steer_a_terminal(character):
+    assert not is_safe_path(f"a{character}b")
+
+
+@pytest.mark.parametrize(
+    "path", ["__init__.py", "include/a b.h", ".hidden", "a..b", "é.py", "a\xa0b"]
+)
 def test_ordinary_paths_are_safe(path):
     assert is_safe_path(path)
