@@ -7,6 +7,8 @@ from kernel_lock.errors import KernelLockError
 
 # `run --record` sets this for its job, to `files` if models are recorded too. It is private.
 RECORD_VARIABLE = "_KERNEL_LOCK_RECORD"
+# `tune` sets this to the folder for its job's records. It is private too.
+TUNE_VARIABLE = "_KERNEL_LOCK_TUNE"
 
 Verification = Literal["hash", "size", "synced"]
 _Value = TypeVar("_Value", bound=str)

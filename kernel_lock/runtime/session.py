@@ -15,8 +15,7 @@ from kernel_lock.runtime.job_cache import JobCache
 from kernel_lock.runtime.job_lock import JobLock
 from kernel_lock.runtime.refusals import warn_once
 from kernel_lock.runtime.reporter import Reporter
-from kernel_lock.runtime.tuning import TUNE_VARIABLE
-from kernel_lock.settings import Settings
+from kernel_lock.settings import TUNE_VARIABLE, Settings
 from kernel_lock.snapshots.kernel import build_files, kernel_snapshot
 from kernel_lock.targets.loadable import why_unloadable
 from kernel_lock.text import some
@@ -168,8 +167,7 @@ class Session:
 
     def verify_local(self, folder: Path) -> None:
         """Verify a folder that code loads by its path, if it is a build at a locked commit."""
-        found = snapshot_around(folder)
-        if not found or self.has_verified(folder):
+        if self.has_verified(folder) or not (found := snapshot_around(folder)):
             return
         with self.refusals(found[0]):
             pins = self.lock.current.pins.values()

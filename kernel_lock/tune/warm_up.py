@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.launch.run import job_environment, run_as_child
-from kernel_lock.runtime.tuning import TUNE_VARIABLE
 from kernel_lock.runtime.tuning.records import compiler_folder
+from kernel_lock.settings import TUNE_VARIABLE
 
 
 @contextmanager

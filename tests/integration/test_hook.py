@@ -121,13 +121,16 @@ def test_on_imports_nothing_heavy_until_kernels_is_imported(locked):
     }
 
 
-def test_a_warm_start_imports_nothing_that_fetches_or_reads_a_project(locked):
+def test_a_warm_start_imports_nothing_that_it_does_not_use(locked):
     locked.cli("sync")
     code = f"{loading()}; import sys; print(*sys.modules)"
     mark, *modules = locked.job(code, KERNEL_LOCK=locked.lock).out.split()
     folders = {name.split(".")[1] for name in modules if name.startswith("kernel_lock.")}
     assert mark == "first" and not folders & {"hub", "project", "transfer"}
     assert "kernel_lock.cache.warm" in modules and "kernel_lock.cache.cache" not in modules
+    # These are for askers, left-out builds, models and tuning, and this lock has none.
+    unused = ["lock.asker", "lock.left_out", "lock.model_pin", "lock.tuning", "runtime.model_cache"]
+    assert not {f"kernel_lock.{name}" for name in unused} & {*modules}
 
 
 def test_a_probe_for_the_module_does_not_use_the_hook_up(locked):

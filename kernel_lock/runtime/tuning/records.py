@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kernel_lock.errors import file_errors
 from kernel_lock.files.blob import Blob
 from kernel_lock.lock.tuning import Case, Setup
-from kernel_lock.runtime.tuning import TUNE_VARIABLE
+from kernel_lock.settings import TUNE_VARIABLE
 from kernel_lock.util.fs import private_folder, unique_name
 
 _REMEDY = "keep the project on a file system that every rank can write to"
