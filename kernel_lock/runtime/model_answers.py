@@ -89,10 +89,18 @@ class ModelAnswers:
         with self.reporter.refusals(pin.spec, pin.commit):
             folder = self._cache.folder(pin, paths, cache_dir=cache_dir, token=token)
         if paths:
-            self.report_read(pin)
+            self._report_read(pin)
         return folder
 
-    def report_read(self, pin: ModelPin) -> None:
+    def cached_file(self, pin: ModelPin, path: str, cache_dir: str | None) -> str | None:
+        """Return the path of a locked file if it is cached and verified, and otherwise `None`."""
+        with self.reporter.refusals(pin.spec, pin.commit):
+            file = self._cache.cached_file(pin, path, cache_dir)
+        if file:
+            self._report_read(pin)
+        return file
+
+    def _report_read(self, pin: ModelPin) -> None:
         if report_model(pin):
             self.reporter.event("model", pin.spec, pin.commit)
 

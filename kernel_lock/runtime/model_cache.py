@@ -11,7 +11,7 @@ from kernel_lock import limits
 from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.views import show, shown_files
 from kernel_lock.cache.warm import is_warm
-from kernel_lock.files.snapshot import Files, FileSet
+from kernel_lock.files.snapshot import Files, FileSet, Snapshot
 from kernel_lock.lock.model_pin import ModelPin
 from kernel_lock.runtime.job_cache import JobCache
 from kernel_lock.settings import Settings
@@ -27,36 +27,62 @@ class _View(NamedTuple):
 class ModelCache:
     def __init__(self, job_cache: JobCache) -> None:
         self._job_cache = job_cache
-        self._views: dict[tuple[object, ...], _View] = {}
+        self._views: dict[tuple[str, str, str], _View] = {}
+
+    def cached_file(self, pin: ModelPin, path: str, cache_dir: str | None) -> str | None:
+        """Return the path of a locked file if it is cached and verified, and otherwise `None`."""
+        view = self._known_view(pin, cache_dir)
+        if view and os.path.isfile(file := f"{view.folder}/{path}"):
+            return file
+        file = f"{self.folder(pin, [], cache_dir=cache_dir)}/{path}"
+        return file if os.path.isfile(file) else None
 
     def folder(
         self,
         pin: ModelPin,
         paths: Collection[str],
         *,
-        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir: str | None = None,
         token: str | bool | None = None,
     ) -> Path:
         """Return a folder that holds these locked files of a model, and only verified files."""
-        key = (cache_dir or os.path.abspath(constants.HF_HUB_CACHE), pin.repo, pin.commit)
-        view = self._views.get(key)  # A library asks again for each shard.
-        is_known = view and view.locked is pin.files and view.verified.issuperset(paths)
+        view = self._known_view(pin, cache_dir)
+        is_known = view and view.verified.issuperset(paths)
         # One look at the disk, so that a cache that was cleared since is filled again.
         if view and is_known and os.path.exists(f"{view.folder}/{max(paths, default='')}"):
             return view.folder
 
         snapshot = model_snapshot(pin, cache_dir)
+        verified = self._ensure(snapshot, paths, token).files
+        folder = show(Layout.of(snapshot), snapshot.sets[MODEL_FILES], verified)
+        self._views[_key(pin, cache_dir)] = _View(folder, pin.files, {*verified})
+        return folder
+
+    def _known_view(self, pin: ModelPin, cache_dir: str | None) -> _View | None:
+        """Return the view that an earlier call made, since a library asks again for each shard."""
+        view = self._views.get(_key(pin, cache_dir))
+        return view if view and view.locked is pin.files else None
+
+    def _ensure(
+        self, snapshot: Snapshot, paths: Collection[str], token: str | bool | None
+    ) -> FileSet:
+        """Verify or fetch these files and all that the view shows, and return what is verified."""
         layout, files = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
+        verification = Settings.from_environment().verification
+        if is_warm(layout, files, verification):
+            return files
         needed = files.only({*paths, *shown_files(layout, files)})
-        if needed.files and not is_warm(layout, needed, Settings.from_environment().verification):
+        if needed.files and not is_warm(layout, needed, verification):
             other_root = model_cache_root() if layout.root != model_cache_root() else None
             cache = self._job_cache.full_cache(token, other_root)
             if cache.source and not other_root:
                 needed = _with_small_files(layout, files, needed)
             cache.ensure(snapshot, [needed])
-        folder = show(layout, files, needed.files)
-        self._views[key] = _View(folder, pin.files, {*needed.files})
-        return folder
+        return needed
+
+
+def _key(pin: ModelPin, cache_dir: str | None) -> tuple[str, str, str]:
+    return cache_dir or os.path.abspath(constants.HF_HUB_CACHE), pin.repo, pin.commit
 
 
 def _with_small_files(layout: Layout, files: FileSet, needed: FileSet) -> FileSet:

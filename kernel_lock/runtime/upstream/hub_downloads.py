@@ -123,8 +123,6 @@ def _try_to_load_from_cache(answers: ModelAnswers, original: Original, call: Arg
 
     A caller that gets `None` goes on to a download, which fetches the file or is refused.
     """
-    from huggingface_hub import _CACHED_NO_EXIST
-
     name, path = call["repo_id"], os.path.normpath(call["filename"])
     pin = answers.pin(name, _revision(call))
     if pin is None:
@@ -132,11 +130,10 @@ def _try_to_load_from_cache(answers: ModelAnswers, original: Original, call: Arg
     if path in pin.other_files:
         return _as_stock(answers, original, call) if answers.allows_unlocked(name) else None
     if path not in pin.files:
+        from huggingface_hub import _CACHED_NO_EXIST
+
         return _CACHED_NO_EXIST
-    if not os.path.isfile(file := f"{_deliver(answers, pin, [], call)}/{path}"):
-        return None
-    answers.report_read(pin)
-    return file
+    return answers.cached_file(pin, path, _cache_dir(call))
 
 
 def _get_cached_repo_tree(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
@@ -186,6 +183,11 @@ def _revision(call: Arguments) -> str | None:
     return getattr(revision, "resolved", revision)
 
 
+def _cache_dir(call: Arguments) -> str | None:
+    folder = call.get("cache_dir")
+    return os.path.abspath(os.path.expanduser(folder)) if folder else None
+
+
 def _pin_to_read(
     answers: ModelAnswers, call: Arguments, paths: Sequence[str] = ()
 ) -> ModelPin | None:
@@ -211,12 +213,9 @@ def _absent(pin: ModelPin, path: str, call: Arguments) -> Exception:
 
 def _deliver(answers: ModelAnswers, pin: ModelPin, paths: Sequence[str], call: Arguments) -> Path:
     """Return a folder with these verified files: the call's `local_dir`, or one in the cache."""
-    cache_dir, token = call.get("cache_dir"), call.get("token")
+    token = call.get("token")
     folder = answers.folder(
-        pin,
-        paths,
-        cache_dir=os.path.abspath(os.path.expanduser(cache_dir)) if cache_dir else None,
-        token=token if isinstance(token, str) else None,
+        pin, paths, cache_dir=_cache_dir(call), token=token if isinstance(token, str) else None
     )
     if call.get("local_dir") is None:
         return folder

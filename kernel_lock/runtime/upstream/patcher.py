@@ -86,10 +86,10 @@ def arguments_by_name(
     signature: inspect.Signature, args: tuple[Any, ...], kwargs: Arguments
 ) -> Arguments:
     """Return a call's arguments as keywords, in the order of the parameters."""
-    arguments: Arguments = {}
-    for name, value in signature.bind(*args, **kwargs).arguments.items():
-        is_rest = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-        arguments |= value if is_rest else {name: value}
+    arguments = signature.bind(*args, **kwargs).arguments
+    last = next(reversed(arguments), None)
+    if last and signature.parameters[last].kind is inspect.Parameter.VAR_KEYWORD:
+        arguments |= arguments.pop(last)
     return arguments
 
 

@@ -180,6 +180,16 @@ def test_a_cleared_cache_is_filled_again_within_one_process(cache_root):
     assert (job.folder(PIN, ["a.bin"]) / "a.bin").read_bytes() == FILES["a.bin"]
 
 
+def test_a_look_into_the_cache_finds_only_verified_files_that_are_still_there(hub, snapshot):
+    job = ModelCache(JobCache())
+    put(snapshot / "a.bin", b"x" * 200)
+    assert job.cached_file(PIN, "a.bin", None) is None and not hub.fetched
+    folder = job.folder(PIN, ["a.bin"])
+    assert job.cached_file(PIN, "a.bin", None) == f"{folder}/a.bin"
+    shutil.rmtree(snapshot)
+    assert job.cached_file(PIN, "a.bin", None) is None
+
+
 def test_cache_dir_is_filled_from_the_synced_cache_offline(hub, tmp_path, monkeypatch, snapshot):
     sync(hub)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
