@@ -18,6 +18,8 @@ class Case(NamedTuple):
     ranks: int = 1
     has_git: bool = True
     is_offline: bool = False
+    pairs_per_repeat: int = 4
+    """A warm case takes this many. One that is near its requirement needs more to be steady."""
 
 
 CASES = {
@@ -25,7 +27,7 @@ CASES = {
     "cold, 8 ranks": Case(12, is_cold=True, ranks=RANKS_PER_NODE),
     "cold, Hub refuses git": Case(3, is_cold=True, has_git=False),
     "warm, online": Case(8, is_cold=False),
-    "warm, offline": Case(7, is_cold=False, is_offline=True),
+    "warm, offline": Case(7, is_cold=False, is_offline=True, pairs_per_repeat=12),
 }
 Starts = dict[str, tuple[Run, Run]]
 
@@ -51,7 +53,7 @@ def measure_starts(bench: Bench) -> Starts:
         elif case.is_cold:  # A short time is the noisier one.
             starts[title] = bench.paired(of_stock, of_ours, more_of_second=3)
         else:
-            starts[title] = bench.paired(of_stock, of_ours, more_of_both=4)
+            starts[title] = bench.paired(of_stock, of_ours, more_of_both=case.pairs_per_repeat)
     return starts
 
 
