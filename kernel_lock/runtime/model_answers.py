@@ -93,7 +93,7 @@ class ModelAnswers:
         return folder
 
     def cached_file(self, pin: ModelPin, path: str, cache_dir: str | None) -> str | None:
-        """Return the path of a locked file if it is cached and verified, and otherwise `None`."""
+        """Return the path of a locked file, once verified, or `None` if it is not cached."""
         with self.reporter.refusals(pin.spec, pin.commit):
             file = self._cache.cached_file(pin, path, cache_dir)
         if file:

@@ -18,24 +18,27 @@ from kernel_lock.settings import Settings
 from kernel_lock.snapshots.model import MODEL_FILES, model_cache_root, model_snapshot
 
 
-class _View(NamedTuple):
+class _Checked(NamedTuple):
     folder: Path
     locked: Files
-    verified: set[str]
+    verified: Files
 
 
 class ModelCache:
+    """This cache remembers what it has verified, since a library asks again for each shard."""
+
     def __init__(self, job_cache: JobCache) -> None:
         self._job_cache = job_cache
-        self._views: dict[tuple[str, str, str], _View] = {}
+        self._checked: dict[tuple[str, str, str], _Checked] = {}
 
     def cached_file(self, pin: ModelPin, path: str, cache_dir: str | None) -> str | None:
-        """Return the path of a locked file if it is cached and verified, and otherwise `None`."""
-        view = self._known_view(pin, cache_dir)
-        if view and os.path.isfile(file := f"{view.folder}/{path}"):
-            return file
-        file = f"{self.folder(pin, [], cache_dir=cache_dir)}/{path}"
-        return file if os.path.isfile(file) else None
+        """Return the path of a locked file, once verified, or `None` if it is not cached."""
+        checked = self._last_check(pin, cache_dir) or self._check(pin, [], cache_dir)
+        if not os.path.isfile(f"{checked.folder}/{path}"):
+            return None
+        if path not in checked.verified:  # It has turned up since.
+            checked = self._check(pin, [path], cache_dir)
+        return f"{checked.folder}/{path}"
 
     def folder(
         self,
@@ -46,22 +49,33 @@ class ModelCache:
         token: str | bool | None = None,
     ) -> Path:
         """Return a folder that holds these locked files of a model, and only verified files."""
-        view = self._known_view(pin, cache_dir)
-        is_known = view and view.verified.issuperset(paths)
-        # One look at the disk, so that a cache that was cleared since is filled again.
-        if view and is_known and os.path.exists(f"{view.folder}/{max(paths, default='')}"):
-            return view.folder
+        checked = self._last_check(pin, cache_dir)
+        if checked and all(path in checked.verified for path in paths):
+            # One look at the disk, so that a cache that was cleared since is filled again.
+            any_path = max(paths, default=".")
+            if os.path.exists(f"{checked.folder}/{any_path}"):
+                return checked.folder
+        return self._check(pin, paths, cache_dir, token).folder
 
+    def _last_check(self, pin: ModelPin, cache_dir: str | None) -> _Checked | None:
+        """Return the last check of the pin's commit, unless the lock has gained files since."""
+        checked = self._checked.get(_key(pin, cache_dir))
+        # Comparing every file for each shard would take quadratic time.
+        is_current = checked and (checked.locked is pin.files or checked.locked == pin.files)
+        return checked if is_current else None
+
+    def _check(
+        self,
+        pin: ModelPin,
+        paths: Collection[str],
+        cache_dir: str | None,
+        token: str | bool | None = None,
+    ) -> _Checked:
         snapshot = model_snapshot(pin, cache_dir)
         verified = self._ensure(snapshot, paths, token).files
         folder = show(Layout.of(snapshot), snapshot.sets[MODEL_FILES], verified)
-        self._views[_key(pin, cache_dir)] = _View(folder, pin.files, {*verified})
-        return folder
-
-    def _known_view(self, pin: ModelPin, cache_dir: str | None) -> _View | None:
-        """Return the view that an earlier call made, since a library asks again for each shard."""
-        view = self._views.get(_key(pin, cache_dir))
-        return view if view and view.locked is pin.files else None
+        checked = self._checked[_key(pin, cache_dir)] = _Checked(folder, pin.files, verified)
+        return checked
 
     def _ensure(
         self, snapshot: Snapshot, paths: Collection[str], token: str | bool | None
@@ -69,7 +83,7 @@ class ModelCache:
         """Verify or fetch these files and all that the view shows, and return what is verified."""
         layout, files = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
         verification = Settings.from_environment().verification
-        if is_warm(layout, files, verification):
+        if is_warm(layout, files, verification):  # This saves a look at each link of the view.
             return files
         needed = files.only({*paths, *shown_files(layout, files)})
         if needed.files and not is_warm(layout, needed, verification):

@@ -3,6 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants, scan_cache_dir
@@ -14,6 +15,7 @@ from kernel_lock.cache.layout import Layout
 from kernel_lock.cache.prune import prune
 from kernel_lock.cache.stamps import backdate
 from kernel_lock.checks.verify import verify_cache
+from kernel_lock.runtime import model_cache
 from kernel_lock.runtime.job_cache import JobCache
 from kernel_lock.runtime.model_cache import ModelCache
 from kernel_lock.snapshots.fill import snapshots_of, wanted_by
@@ -188,6 +190,23 @@ def test_a_look_into_the_cache_finds_only_verified_files_that_are_still_there(hu
     assert job.cached_file(PIN, "a.bin", None) == f"{folder}/a.bin"
     shutil.rmtree(snapshot)
     assert job.cached_file(PIN, "a.bin", None) is None
+
+
+def test_a_file_that_turns_up_in_the_folder_is_verified_before_it_is_found():
+    job = ModelCache(JobCache())
+    folder = job.folder(PIN, ["config.json"])
+    read("b.bin")  # Another rank.
+    put(folder / "a.bin", b"junk")
+    for path in ("a.bin", "b.bin"):
+        assert Path(job.cached_file(PIN, path, None)).read_bytes() == FILES[path]
+
+
+def test_a_model_that_is_asked_for_by_two_revisions_is_checked_once(hub, monkeypatch):
+    sync(hub)
+    job = ModelCache(JobCache())
+    folder = job.folder(PIN, ["a.bin"])
+    monkeypatch.delattr(model_cache, "is_warm")
+    assert job.folder(PIN._replace(files={**PIN.files}), ["b.bin"]) == folder
 
 
 def test_cache_dir_is_filled_from_the_synced_cache_offline(hub, tmp_path, monkeypatch, snapshot):
