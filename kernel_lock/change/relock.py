@@ -138,6 +138,7 @@ def _refused_models(draft: Draft, new: Lock) -> Iterator[str]:
 
 def lock_text(project: Project, old: Lock | None, new: Lock) -> dict[Path, str]:
     """Return `{lock path: new text}`, or an empty dictionary if the lock has not changed."""
+    # A new lock never has the unknown keys, and that alone is no change.
     if old and new._replace(unknown_keys=old.unknown_keys) == old:
         return {}
     if old and old.unknown_keys:

@@ -18,7 +18,6 @@ _HASH_ASIDE_ABOVE_BYTES = 16 << 20
 
 _spare_core = threading.Lock()
 _UNSAFE_PART = r"\\|/(?:\.{0,2}/|[A-Za-z]:)"
-# None of these is printable, so a job seldom has to compile the pattern.
 _CONTROL_CHARACTER = r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
@@ -110,6 +109,7 @@ def is_safe_path(path: str) -> bool:
     return (
         len(path) <= limits.PATH_CHARACTERS
         and not re.search(_UNSAFE_PART, f"/{path}/")
+        # No control character is printable, so a job seldom has to compile that pattern.
         and (path.isprintable() or not re.search(_CONTROL_CHARACTER, path))
     )
 

@@ -25,7 +25,7 @@ _URL = (
 class Spec:
     """A spec names a repository and a ref. As on the Hub, the repository's case doesn't matter.
 
-    It is no dataclass, because every rank would have to compile that class's methods.
+    It isn't a dataclass, since each rank would have to compile the generated methods.
     """
 
     def __init__(self, repo: str, ref: str) -> None:
