@@ -32,6 +32,7 @@ class Staging:
     def __init__(self, layout: RepoLayout) -> None:
         self._folder = layout.staging
         self._writer = this_process().replace(" ", "+")
+        self._unique, self._numbers = unique_name(), count()
         self._ours: dict[str, Blob | None] = {}
         self._resumed: set[Blob] = set()
         self._taken_over: dict[Blob, tuple[str, int]] = {}
@@ -104,7 +105,8 @@ class Staging:
                     os.unlink(path)
 
     def _path(self, blob: Blob | None, writer: str) -> str:
-        return f"{self._folder}/{blob.digest if blob else 'other'}.{writer}+{unique_name()}"
+        subject = blob.digest if blob else "other"
+        return f"{self._folder}/{subject}.{writer}+{self._unique}{next(self._numbers)}"
 
 
 def write_staged(path: str, chunks: Iterable[bytes], already_there: int) -> None:
@@ -116,6 +118,16 @@ def write_staged(path: str, chunks: Iterable[bytes], already_there: int) -> None
                 os.stat(path)  # This raises if another process has taken the file over.
             file.write(b"".join(step))
             file.flush()
+
+
+def write_whole(path: str, content: bytes) -> None:
+    """Write a new staged file. `open` would double the system calls, for thousands of files."""
+    file, rest = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), memoryview(content)
+    try:
+        while rest:
+            rest = rest[os.write(file, rest) :]
+    finally:
+        os.close(file)
 
 
 def staged_sizes(layout: RepoLayout) -> dict[str, int]:

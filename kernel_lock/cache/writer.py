@@ -18,7 +18,7 @@ from huggingface_hub import constants
 from kernel_lock import limits
 from kernel_lock.cache.fetch_records import FetchRecord
 from kernel_lock.cache.layout import Layout, RepoLayout, way_to_blobs
-from kernel_lock.cache.staging import Staging, sweep, write_staged
+from kernel_lock.cache.staging import Staging, sweep, write_staged, write_whole
 from kernel_lock.cache.stamps import backdate
 from kernel_lock.cache.verifier import FileVerifier
 from kernel_lock.files.blob import Blob, hashed
@@ -72,14 +72,29 @@ class Writer:
         except OSError as error:
             if not already_there:  # Else what an earlier fetch brought would be lost.
                 self.staging.discard(temporary)
-            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-            if is_full and self.staging.remove_leftovers(blob):
-                raise SpaceFreedError(*error.args) from error
+            self._free_space(blob, error)
             raise
         self._publish(
             temporary, self._layout.blob(blob), blob, for_digest.digest() if blob.in_git else None
         )
         self.staging.remove_leftovers(blob)
+
+    def write_whole_blob(self, blob: Blob, content: bytes) -> None:
+        """Write a verified blob at once, which for a small one is much quicker than a stream."""
+        temporary = self.staging.new_file(blob)
+        try:
+            write_whole(temporary, content)
+        except OSError as error:
+            self.staging.discard(temporary)
+            self._free_space(blob, error)
+            raise
+        self._publish(temporary, self._layout.blob(blob), blob, hashlib.sha256(content).digest())
+        self.staging.remove_leftovers(blob)
+
+    def _free_space(self, blob: Blob, error: OSError) -> None:
+        """If the disk is full, remove the blob's partial files and raise `SpaceFreedError`."""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT) and self.staging.remove_leftovers(blob):
+            raise SpaceFreedError(*error.args) from error
 
     def adopt_blob(
         self, blob: Blob, download: Callable[[Path], Path], check: Callable[[Path], bool]

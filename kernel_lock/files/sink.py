@@ -11,6 +11,10 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.files.blob import Blob
 from kernel_lock.files.snapshot import Snapshot
 from kernel_lock.util.fs import read_chunks
+from kernel_lock.util.parallel import chain_ahead, in_steps
+
+_OFFER_STEP_BYTES = 1 << 20
+_OFFER_STEPS_AHEAD = 8
 
 
 class WrongBytesError(KernelLockError):
@@ -35,9 +39,20 @@ class BlobSink(ABC):
 
     def offer(self, content: bytes, algorithm: str) -> None:
         """Keep `content` if it is one of the missing files."""
-        blob = Blob.of(content, algorithm)
+        self._keep_if_missing(Blob.of(content, algorithm), content)
+
+    def offer_all(self, contents: Iterable[bytes], algorithm: str) -> None:
+        """Offer each content. Another thread reads and hashes them while this one writes."""
+        steps = (
+            [(Blob.of(content, algorithm), content) for content in step]
+            for step in in_steps(contents, _OFFER_STEP_BYTES)
+        )
+        for blob, content in chain_ahead(steps, ahead=_OFFER_STEPS_AHEAD):
+            self._keep_if_missing(blob, content)
+
+    def _keep_if_missing(self, blob: Blob, content: bytes) -> None:
         if blob in self.missing:
-            self._keep(blob, [content])
+            self._keep_whole(blob, content)
             del self.missing[blob]
 
     def receive(self, blob: Blob, chunks: Iterable[bytes], origin: str, remedy: str) -> None:
@@ -77,6 +92,10 @@ class BlobSink(ABC):
     def _fetched_earlier(self, blob: Blob) -> Iterable[bytes]:
         """Return the bytes that an earlier fetch of the blob left, to be hashed with the rest."""
         return ()
+
+    def _keep_whole(self, blob: Blob, content: bytes) -> None:
+        """Store a verified content. A subclass may have a quicker way than a stream's."""
+        self._keep(blob, [content])
 
     @abstractmethod
     def _keep(self, blob: Blob, chunks: Iterable[bytes]) -> None:

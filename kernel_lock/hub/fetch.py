@@ -19,7 +19,7 @@ from kernel_lock.hub.errors import UnexplainedError
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.hub.xet import NoXetError, download_by_xet, needs_xet
 from kernel_lock.text import byte_size
-from kernel_lock.util.parallel import parallel_each, read_ahead
+from kernel_lock.util.parallel import parallel_each
 
 _CHECK_PROXY = (
     "check for a proxy or mirror that changes files; if the lock was edited by hand, restore it"
@@ -92,8 +92,7 @@ class FileFetch:
                 reply = self._client.body(response, limits.GIT_SECONDS)
                 yield from git_pack.read_reply(reply, wanted, algorithm)
 
-        for content in read_ahead(contents()):
-            self._sink.offer(content, algorithm)
+        self._sink.offer_all(contents(), algorithm)
 
     def _fetch_one(self, blob: Blob) -> None:
         if not needs_xet(blob):

@@ -39,6 +39,8 @@ def read_reply(
     chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str
 ) -> Iterator[bytes]:
     """Yield the content of each blob in the reply to `fetch_request`."""
+    import dulwich.pack  # noqa: F401  # Now, while the server is still packing.
+
     return read_pack(_pack_data(_Stream(chunks)), wanted, algorithm)
 
 

@@ -102,8 +102,12 @@ def in_steps(chunks: Iterable[bytes], step_bytes: int = _STEP_BYTES) -> Iterator
 
 def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Return the same chunks, read on a thread while the caller works on earlier ones."""
-    steps = in_steps(chunks)
-    read = parallel_map(lambda _: next(steps, []), count(), workers=1, ahead=2)
+    return chain_ahead(in_steps(chunks), ahead=2)
+
+
+def chain_ahead(steps: Iterator[list[Item]], *, ahead: int) -> Iterator[Item]:
+    """Return the items of these lists, which a thread computes up to `ahead` lists in advance."""
+    read = parallel_map(lambda _: next(steps, []), count(), workers=1, ahead=ahead)
     return chain.from_iterable(takewhile(bool, read))
 
 

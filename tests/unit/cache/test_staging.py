@@ -1,5 +1,6 @@
 import os
 import random
+import resource
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ import pytest
 
 from kernel_lock import limits
 from kernel_lock.cache.cache import Cache
-from kernel_lock.cache.staging import write_staged
+from kernel_lock.cache.staging import write_staged, write_whole
 from kernel_lock.errors import UnavailableError
 from kernel_lock.files.sink import WrongBytesError
 from kernel_lock.lock.model import Lock
@@ -108,6 +109,16 @@ def test_a_writer_stops_once_its_file_was_taken_over(tmp_path):
     with pytest.raises(FileNotFoundError):
         write_staged(str(tmp_path / "ours"), chunks(), 0)
     assert (tmp_path / "theirs").stat().st_size == 300_000
+
+
+def test_a_write_that_the_system_cuts_short_is_an_error(tmp_path):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(LARGE) - 1, usual[1]))
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            write_whole(str(tmp_path / "ours"), LARGE)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def test_a_disk_that_is_too_small_is_said_before_the_fetch(monkeypatch):
