@@ -51,7 +51,7 @@ def measure_starts(bench: Bench) -> Starts:
         elif case.ranks > 1:  # One of stock's takes most of a minute.
             starts[title] = of_stock(), bench.repeated(of_ours)
         elif case.is_cold:  # A short time is the noisier one.
-            starts[title] = bench.paired(of_stock, of_ours, more_of_second=3)
+            starts[title] = bench.paired(of_stock, of_ours, more_of_second=3, more_of_both=2)
         else:
             starts[title] = bench.paired(of_stock, of_ours, more_of_both=case.pairs_per_repeat)
     return starts
