@@ -58,11 +58,15 @@ class ModelCache:
         return self._check(pin, paths, cache_dir, token).folder
 
     def _last_check(self, pin: ModelPin, cache_dir: str | None) -> _Checked | None:
-        """Return the last check of the pin's commit, unless the lock has gained files since."""
-        checked = self._checked.get(_key(pin, cache_dir))
-        # Comparing every file for each shard would take quadratic time.
-        is_current = checked and (checked.locked is pin.files or checked.locked == pin.files)
-        return checked if is_current else None
+        """Return the last check of the pin's commit, if it was for the same locked files."""
+        checked = self._checked.get(key := _key(pin, cache_dir))
+        if checked is None or checked.locked is pin.files:
+            return checked
+        if checked.locked != pin.files:
+            return None
+        # Else every file would be compared again for each shard.
+        self._checked[key] = checked._replace(locked=pin.files)
+        return checked
 
     def _check(
         self,

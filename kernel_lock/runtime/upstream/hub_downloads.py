@@ -119,7 +119,7 @@ def _snapshot_download(answers: ModelAnswers, original: Original, call: Argument
 
 
 def _try_to_load_from_cache(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
-    """Return a locked file's path if it is cached, and fetch nothing.
+    """Return a locked file's path if it is cached. Only a damaged file is fetched.
 
     A caller that gets `None` goes on to a download, which fetches the file or is refused.
     """

@@ -192,13 +192,17 @@ def test_a_look_into_the_cache_finds_only_verified_files_that_are_still_there(hu
     assert job.cached_file(PIN, "a.bin", None) is None
 
 
-def test_a_file_that_turns_up_in_the_folder_is_verified_before_it_is_found():
+def test_junk_that_turns_up_in_the_folder_is_repaired_before_it_is_found():
     job = ModelCache(JobCache())
-    folder = job.folder(PIN, ["config.json"])
-    read("b.bin")  # Another rank.
-    put(folder / "a.bin", b"junk")
-    for path in ("a.bin", "b.bin"):
-        assert Path(job.cached_file(PIN, path, None)).read_bytes() == FILES[path]
+    put(job.folder(PIN, ["config.json"]) / "a.bin", b"junk")
+    assert Path(job.cached_file(PIN, "a.bin", None)).read_bytes() == FILES["a.bin"]
+
+
+def test_a_file_that_another_rank_has_fetched_since_is_found_and_not_fetched_again(hub):
+    job = ModelCache(JobCache())
+    job.folder(PIN, ["config.json"])
+    theirs = read("a.bin") / "a.bin"
+    assert job.cached_file(PIN, "a.bin", None) == str(theirs) and hub.fetched.count("a.bin") == 1
 
 
 def test_a_model_that_is_asked_for_by_two_revisions_is_checked_once(hub, monkeypatch):
