@@ -121,13 +121,14 @@ def write_staged(path: str, chunks: Iterable[bytes], already_there: int) -> None
 
 
 def write_whole(path: str, content: bytes) -> None:
-    """Write a new staged file. `open` would double the system calls, for thousands of files."""
-    file, rest = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), memoryview(content)
+    """Write a new staged file. This avoids `open`, whose extra system calls add up."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
+        rest = memoryview(content)
         while rest:
-            rest = rest[os.write(file, rest) :]
+            rest = rest[os.write(descriptor, rest) :]
     finally:
-        os.close(file)
+        os.close(descriptor)
 
 
 def staged_sizes(layout: RepoLayout) -> dict[str, int]:

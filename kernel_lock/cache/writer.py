@@ -72,7 +72,7 @@ class Writer:
         except OSError as error:
             if not already_there:  # Else what an earlier fetch brought would be lost.
                 self.staging.discard(temporary)
-            self._free_space(blob, error)
+            self._raise_if_space_freed(blob, error)
             raise
         self._publish(
             temporary, self._layout.blob(blob), blob, for_digest.digest() if blob.in_git else None
@@ -86,12 +86,12 @@ class Writer:
             write_whole(temporary, content)
         except OSError as error:
             self.staging.discard(temporary)
-            self._free_space(blob, error)
+            self._raise_if_space_freed(blob, error)
             raise
         self._publish(temporary, self._layout.blob(blob), blob, hashlib.sha256(content).digest())
         self.staging.remove_leftovers(blob)
 
-    def _free_space(self, blob: Blob, error: OSError) -> None:
+    def _raise_if_space_freed(self, blob: Blob, error: OSError) -> None:
         """If the disk is full, remove the blob's partial files and raise `SpaceFreedError`."""
         if error.errno in (errno.ENOSPC, errno.EDQUOT) and self.staging.remove_leftovers(blob):
             raise SpaceFreedError(*error.args) from error

@@ -11,14 +11,18 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.files.blob import Blob
 from kernel_lock.files.snapshot import Snapshot
 from kernel_lock.util.fs import read_chunks
-from kernel_lock.util.parallel import chain_ahead, in_steps
-
-_OFFER_STEP_BYTES = 1 << 20
-_OFFER_STEPS_AHEAD = 8
 
 
 class WrongBytesError(KernelLockError):
     """A source sent something other than the locked file."""
+
+
+class HashedContent:
+    """This pairs a content with its hash, so that one thread can hash while another writes."""
+
+    def __init__(self, content: bytes, algorithm: str) -> None:
+        self.content = content
+        self.blob = Blob.of(content, algorithm)
 
 
 class BlobSink(ABC):
@@ -39,21 +43,13 @@ class BlobSink(ABC):
 
     def offer(self, content: bytes, algorithm: str) -> None:
         """Keep `content` if it is one of the missing files."""
-        self._keep_if_missing(Blob.of(content, algorithm), content)
+        self.offer_hashed(HashedContent(content, algorithm))
 
-    def offer_all(self, contents: Iterable[bytes], algorithm: str) -> None:
-        """Offer each content. Another thread reads and hashes them while this one writes."""
-        steps = (
-            [(Blob.of(content, algorithm), content) for content in step]
-            for step in in_steps(contents, _OFFER_STEP_BYTES)
-        )
-        for blob, content in chain_ahead(steps, ahead=_OFFER_STEPS_AHEAD):
-            self._keep_if_missing(blob, content)
-
-    def _keep_if_missing(self, blob: Blob, content: bytes) -> None:
-        if blob in self.missing:
-            self._keep_whole(blob, content)
-            del self.missing[blob]
+    def offer_hashed(self, hashed: HashedContent) -> None:
+        """Keep a content that was hashed beforehand, if it is one of the missing files."""
+        if hashed.blob in self.missing:
+            self._keep_whole(hashed.blob, hashed.content)
+            del self.missing[hashed.blob]
 
     def receive(self, blob: Blob, chunks: Iterable[bytes], origin: str, remedy: str) -> None:
         """Keep the stream as `blob`, or raise `WrongBytesError` and keep nothing."""

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.files.blob import Blob
-from kernel_lock.files.sink import BlobSink, WrongBytesError
+from kernel_lock.files.sink import BlobSink, HashedContent, WrongBytesError
 from kernel_lock.http.client import usual_timeout
 from kernel_lock.http.download import Download, until_intact
 from kernel_lock.http.errors import RefusedError, StalledError, TransientError
@@ -19,8 +19,10 @@ from kernel_lock.hub.errors import UnexplainedError
 from kernel_lock.hub.repo import Repo, endpoint
 from kernel_lock.hub.xet import NoXetError, download_by_xet, needs_xet
 from kernel_lock.text import byte_size
-from kernel_lock.util.parallel import parallel_each
+from kernel_lock.util.parallel import chain_ahead, in_steps, parallel_each
 
+_STEP_BYTES = 1 << 20
+_STEPS_AHEAD = 8
 _CHECK_PROXY = (
     "check for a proxy or mirror that changes files; if the lock was edited by hand, restore it"
 )
@@ -80,7 +82,7 @@ class FileFetch:
     def _fetch_batch(self, wanted: list[Blob]) -> None:
         algorithm = wanted[0].algorithm
 
-        def contents() -> Iterator[bytes]:
+        def steps() -> Iterator[list[HashedContent]]:
             # The thread that reads the response also closes it, so it never reads a closed one.
             with self._client.open(
                 f"{self._repo.url}.git/git-upload-pack",
@@ -90,9 +92,11 @@ class FileFetch:
                 timeout=min(usual_timeout(), limits.GIT_SECONDS),
             ) as response:
                 reply = self._client.body(response, limits.GIT_SECONDS)
-                yield from git_pack.read_reply(reply, wanted, algorithm)
+                for step in in_steps(git_pack.read_reply(reply, wanted, algorithm), _STEP_BYTES):
+                    yield [HashedContent(content, algorithm) for content in step]
 
-        self._sink.offer_all(contents(), algorithm)
+        for hashed in chain_ahead(steps(), ahead=_STEPS_AHEAD):
+            self._sink.offer_hashed(hashed)
 
     def _fetch_one(self, blob: Blob) -> None:
         if not needs_xet(blob):

@@ -39,7 +39,8 @@ def read_reply(
     chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str
 ) -> Iterator[bytes]:
     """Yield the content of each blob in the reply to `fetch_request`."""
-    import dulwich.pack  # noqa: F401  # Now, while the server is still packing.
+    if len(wanted) > 1:  # Import this while the server packs, so that no delta waits for it.
+        import dulwich.pack  # noqa: F401
 
     return read_pack(_pack_data(_Stream(chunks)), wanted, algorithm)
 

@@ -106,7 +106,7 @@ def read_ahead(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def chain_ahead(steps: Iterator[list[Item]], *, ahead: int) -> Iterator[Item]:
-    """Return the items of these lists, which a thread computes up to `ahead` lists in advance."""
+    """Return the items of these non-empty lists, of which a thread computes `ahead` in advance."""
     read = parallel_map(lambda _: next(steps, []), count(), workers=1, ahead=ahead)
     return chain.from_iterable(takewhile(bool, read))
 

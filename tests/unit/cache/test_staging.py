@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import resource
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from kernel_lock import limits
+from kernel_lock.cache import writer
 from kernel_lock.cache.cache import Cache
 from kernel_lock.cache.staging import write_staged, write_whole
 from kernel_lock.errors import UnavailableError
@@ -119,6 +121,19 @@ def test_a_write_that_the_system_cuts_short_is_an_error(tmp_path):
             write_whole(str(tmp_path / "ours"), LARGE)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
+def test_a_full_disk_is_freed_of_a_partial_file_for_a_blob_that_comes_whole(monkeypatch):
+    def write_unless_full(path, content):
+        if leftover.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_whole(path, content)
+
+    leftover = leave(LARGE[:500_000])
+    monkeypatch.setattr(writer, "write_whole", write_unless_full)
+    source = SimpleNamespace(name="memory", fetch=lambda _, sink: sink.offer(LARGE, BLOB.algorithm))
+    Cache(source).ensure_all(wanted_by([select_all(Lock.of([PIN]))]))
+    assert Path(layout_of(PIN).blob(BLOB)).read_bytes() == LARGE and staged() == []
 
 
 def test_a_disk_that_is_too_small_is_said_before_the_fetch(monkeypatch):
