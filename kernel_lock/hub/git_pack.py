@@ -35,13 +35,15 @@ def fetch_request(blobs: Collection[Blob], algorithm: str) -> bytes:
     return "".join(parts).encode()
 
 
+def prepare_for_deltas() -> None:
+    """Import the code that applies deltas, so that the first one need not wait for it."""
+    import dulwich.pack  # noqa: F401
+
+
 def read_reply(
     chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str
 ) -> Iterator[bytes]:
     """Yield the content of each blob in the reply to `fetch_request`."""
-    if len(wanted) > 1:  # Import this while the server packs, so that no delta waits for it.
-        import dulwich.pack  # noqa: F401
-
     return read_pack(_pack_data(_Stream(chunks)), wanted, algorithm)
 
 
@@ -121,31 +123,28 @@ class _Stream:
 
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self._chunks = iter(chunks)
-        self._buffer = memoryview(b"")
+        self._chunk = b""
+        self._chunk_start = 0
         self.position = 0
 
-    def _peek(self, most: int) -> memoryview:
-        while not self._buffer:
+    def _peek(self, most: int) -> bytes:
+        while (index := self.position - self._chunk_start) == len(self._chunk):
             chunk = next(self._chunks, None)
             if chunk is None:
                 raise BadPackError("the reply ends too early")
-            self._buffer = memoryview(chunk)
-        return self._buffer[:most]
-
-    def _skip(self, size: int) -> None:
-        self._buffer = self._buffer[size:]
-        self.position += size
+            self._chunk, self._chunk_start = chunk, self.position
+        return self._chunk[index : index + most]
 
     def byte(self) -> int:
-        value = self._peek(1)[0]
-        self._skip(1)
+        (value,) = self._peek(1)
+        self.position += 1
         return value
 
     def read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
             piece = self._peek(size - len(data))
-            self._skip(len(piece))
+            self.position += len(piece)
             data += piece
         return data
 
@@ -160,7 +159,7 @@ class _Stream:
             except zlib.error as error:
                 raise BadPackError(f"an object is broken ({error})") from None
             left -= len(pieces[-1])
-            self._skip(len(piece) - len(inflater.unused_data))
+            self.position += len(piece) - len(inflater.unused_data)
             if left < 0 or self.position > give_up_at:
                 raise BadPackError("an object is larger than it says")
         if left:
@@ -190,17 +189,21 @@ def _entry_header(stream: _Stream) -> tuple[int, int]:
     return (first >> 4) & 7, (first & 15) | (_varint(stream) << 4 if first & 128 else 0)
 
 
-def _seven_bit_groups(stream: _Stream) -> Iterator[int]:
-    for _ in range(9):
+def _seven_bit_groups(stream: _Stream) -> list[int]:
+    groups: list[int] = []
+    while len(groups) < 9:
         byte = stream.byte()
-        yield byte & 127
-        if not byte & 128:
-            return
+        groups.append(byte & 127)
+        if byte < 128:
+            return groups
     raise BadPackError("a number is too long")
 
 
 def _varint(stream: _Stream) -> int:
-    return sum(group << 7 * index for index, group in enumerate(_seven_bit_groups(stream)))
+    value = 0
+    for group in reversed(_seven_bit_groups(stream)):
+        value = value << 7 | group
+    return value
 
 
 def _base_distance(stream: _Stream) -> int:

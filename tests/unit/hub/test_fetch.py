@@ -41,6 +41,14 @@ def test_what_the_pack_lacks_comes_alone():
     assert fetch(FakeClient(hub(lambda: git_reply(b"a", b"x")))) == ["GET", "GET", "POST"]
 
 
+def test_a_pack_that_breaks_half_way_keeps_the_files_before_the_break():
+    whole = git_reply(b"a", b"b").content
+    client = FakeClient(hub(lambda: reply(whole.replace(entry(3, b"b"), entry(3, b"b", size=0)))))
+    fetch(client)
+    alone = [request.url.path for request in client.requests if request.method == "GET"]
+    assert sorted(path.rpartition("/")[2] for path in alone) == ["b.py", "c.so"]
+
+
 def test_a_refusal_of_git_leaves_single_files():
     assert fetch(FakeClient(hub(lambda: reply(status=404)))) == ["GET", "GET", "GET", "POST"]
 
