@@ -27,7 +27,7 @@ from kernel_lock.errors import UnavailableError, file_errors
 from kernel_lock.files.sink import Source, WrongBytesError
 from kernel_lock.files.snapshot import FileSet, Snapshot, Wanted
 from kernel_lock.settings import Verification
-from kernel_lock.util.parallel import meanwhile, parallel_each
+from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.progress import Progress
 
 State = Literal["cached", "absent", "partly", "damaged"]
@@ -42,11 +42,8 @@ class Cache:
         *,
         verification: Verification = "hash",
         progress: Progress | None = None,
-        prepare_source: Callable[[], None] | None = None,
     ) -> None:
-        """Set up a cache. `prepare_source` runs on a thread, in the one process that fetches."""
         self.source = source
-        self._prepare_source = prepare_source
         self._verification = verification
         self.progress = progress or Progress()
         """This reports a heartbeat while this process, or another, makes progress on the cache."""
@@ -168,8 +165,7 @@ class Cache:
         with lock.holding(), file_errors(f"read the cache at {layout.root}"):
             try:
                 if not done():
-                    with meanwhile(self._prepare_source):
-                        work()
+                    work()
             except (UnavailableError, WrongBytesError) as error:
                 lock.leave_message(f"{attempt}\n{error.cause}\n{error.remedy}")
                 raise

@@ -35,15 +35,13 @@ def fetch_request(blobs: Collection[Blob], algorithm: str) -> bytes:
     return "".join(parts).encode()
 
 
-def prepare_for_deltas() -> None:
-    """Import the code that applies deltas, so that the first one need not wait for it."""
-    import dulwich.pack  # noqa: F401
-
-
 def read_reply(
     chunks: Iterable[bytes], wanted: Collection[Blob], algorithm: str
 ) -> Iterator[bytes]:
     """Yield the content of each blob in the reply to `fetch_request`."""
+    if len(wanted) > 1:  # Import this while the server packs, so that no delta waits for it.
+        import dulwich.pack  # noqa: F401
+
     return read_pack(_pack_data(_Stream(chunks)), wanted, algorithm)
 
 

@@ -75,19 +75,16 @@ class JobCache:
         from kernel_lock.cache.cache import Cache
         from kernel_lock.hub.client import HubClient
         from kernel_lock.transfer.other_cache import OtherCache
-        from kernel_lock.transfer.sources import HubSource, allowed_source
+        from kernel_lock.transfer.sources import allowed_source
         from kernel_lock.util.progress import LoggedProgress
 
         settings = Settings.from_environment()
         progress = LoggedProgress(get_logger("kernel_lock.store.cache").warning)
         client = HubClient(self._budget, progress, batch=settings.batch, token=token)
         source = allowed_source(client, settings.sources)
-        prepare = source.prepare if isinstance(source, HubSource) and not other_root else None
         if other_root:
             source = OtherCache(other_root, then=source)
-        return Cache(
-            source, verification=settings.verification, progress=progress, prepare_source=prepare
-        )
+        return Cache(source, verification=settings.verification, progress=client.progress)
 
     @cached_property
     def _budget(self) -> "RetryBudget":

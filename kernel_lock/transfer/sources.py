@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import huggingface_hub
-
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.files.sink import BlobSink, Source, WrongBytesError
 from kernel_lock.files.snapshot import Snapshot
@@ -25,14 +23,6 @@ _out_of_reach: set[str] = set()
 class HubSource:
     client: HubClient
     name = "the Hub"
-
-    def prepare(self) -> None:
-        """Do a first fetch's slow set-up, most of which is to load certificates without the GIL."""
-        huggingface_hub.get_session()
-        if self.client.batch:
-            from kernel_lock.hub.git_pack import prepare_for_deltas
-
-            prepare_for_deltas()
 
     def fetch(self, snapshot: Snapshot, sink: BlobSink) -> None:
         from kernel_lock.hub.fetch import FileFetch  # A warm start need not pay for it.

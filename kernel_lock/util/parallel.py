@@ -4,8 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from functools import partial
 from itertools import chain, count, islice, takewhile
 from queue import SimpleQueue
 from typing import TypeVar
@@ -83,31 +81,6 @@ def start_thread(work: Callable[[], None]) -> bool:
     except RuntimeError:
         return False
     return True
-
-
-@contextmanager
-def meanwhile(work: Callable[[], None] | None) -> Iterator[None]:
-    """Do optional work on a thread during the block, and ignore its failure.
-
-    The block's end waits for the work, so that a later fork inherits no lock that it holds.
-    """
-    has_ended = threading.Event()
-
-    def run(work: Callable[[], None]) -> None:
-        try:
-            with suppress(Exception):
-                work()
-        finally:
-            has_ended.set()
-
-    if not (work and start_thread(partial(run, work))):
-        has_ended.set()
-    try:
-        yield
-    except Exception:  # Not Ctrl-C, which waits for nothing.
-        has_ended.wait()
-        raise
-    has_ended.wait()
 
 
 def in_steps(chunks: Iterable[bytes], step_bytes: int = _STEP_BYTES) -> Iterator[list[bytes]]:

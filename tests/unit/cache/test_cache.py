@@ -45,14 +45,6 @@ def test_a_build_lies_where_huggingface_hub_looks(folder, cache_root):
     assert (folder / "lib" / "op.so").resolve() == blob.resolve()
 
 
-def test_the_source_is_prepared_for_a_fetch_and_not_for_a_cached_build(source):
-    prepared = []
-    cache = Cache(source, prepare_source=lambda: prepared.append(True))
-    for _ in range(2):
-        ensure(cache, PIN, [ONE])
-        assert prepared == [True]
-
-
 def test_what_another_build_brought_is_not_fetched_again(folder, cache, source):
     ensure(cache, PIN, [ONE, TWO])
     assert source.fetched == ["__init__.py"]

@@ -1,10 +1,9 @@
-import contextlib
 import threading
 from itertools import count
 
 import pytest
 
-from kernel_lock.util.parallel import meanwhile, once_per_argument, parallel_map, read_ahead
+from kernel_lock.util.parallel import once_per_argument, parallel_map, read_ahead
 
 
 def test_calls_run_together_and_results_keep_their_order():
@@ -66,32 +65,3 @@ def test_reading_ahead_loses_nothing_that_came_before_a_failure():
     assert next(read) == b"first"
     with pytest.raises(ConnectionError):
         next(read)
-
-
-@pytest.mark.parametrize("block_fails", [False, True])
-def test_work_done_meanwhile_runs_beside_the_block_and_ends_with_it(block_fails):
-    work_began, block_ends, done = threading.Event(), threading.Event(), []
-
-    def work():
-        work_began.set()
-        done.append(block_ends.wait(10))
-
-    with contextlib.suppress(KeyError), meanwhile(work):
-        assert work_began.wait(10)
-        threading.Timer(0.02, block_ends.set).start()
-        if block_fails:
-            raise KeyError
-    assert done == [True]
-
-
-def test_a_failure_of_work_done_meanwhile_leaves_the_block_its_own_error():
-    with pytest.raises(KeyError), meanwhile(lambda: 1 / 0):
-        raise KeyError
-
-
-def test_ctrl_c_does_not_wait_for_work_done_meanwhile():
-    release, done = threading.Event(), []
-    with pytest.raises(KeyboardInterrupt), meanwhile(lambda: done.append(release.wait(10))):
-        raise KeyboardInterrupt
-    assert done == []
-    release.set()
