@@ -36,7 +36,9 @@ def sync(
         selection = select_here(read_lock(find_lock(_location(path))), machine.target)
         settings = Settings.from_environment()
         bundle = os.fspath(source or "") or settings.sources
-        return cache_for_command(HubClient.for_command(settings), bundle), [selection]
+        client = HubClient.for_command(settings)
+        client.open_session()
+        return cache_for_command(client, bundle), [selection]
 
     for each in sync_job(prepare, distributed=distributed, strict=strict).all_warnings:
         warn_once(each)

@@ -4,7 +4,7 @@ import importlib
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from typing import Any, TypeVar
@@ -64,12 +64,21 @@ class Client:
         policy = DefaultCookiePolicy(allowed_domains=None if self._keeps_cookies else [])
         return self._httpx.Client(verify=authorities, cookies=CookieJar(policy))
 
+    def open_session(self) -> None:
+        """Set up HTTP before work moves to other threads. A failure is left to the first request.
+
+        A user's client factory may import from a module that this thread is still importing.
+        On another thread, it would wait for ever.
+        """
+        with suppress(KernelLockError):
+            self._session()
+
     def _session(self) -> Any:
         try:
             return self._new_session()
         except (OSError, ImportError, ValueError, self._httpx.InvalidURL) as error:
             raise misread_proxy() or KernelLockError(
-                f"cannot set up HTTP: {without_secrets(str(error))}",
+                f"cannot set up HTTP: {_absent_certificates() or without_secrets(str(error))}",
                 "check the proxy variables, SSL_CERT_FILE and SSL_CERT_DIR",
             ) from None
 
@@ -208,6 +217,11 @@ def refuse_html(response: Response) -> None:
     """Refuse an HTML reply: proxies and captive portals send such pages with status 200."""
     if response.headers.get("content-type", "").startswith("text/html"):
         raise TransientError(f"{public_part(str(response.url))} sent an HTML page instead")
+
+
+def _absent_certificates() -> str | None:
+    path = os.environ.get("SSL_CERT_FILE")
+    return f"SSL_CERT_FILE names no file: {path}" if path and not os.path.isfile(path) else None
 
 
 def misread_proxy() -> KernelLockError | None:

@@ -40,6 +40,7 @@ class FileFetch:
         self._is_redirected = False
 
     def run(self) -> None:
+        self._client.open_session()
         missing = list(self._sink.missing)
         small = [blob for blob in missing if blob.in_git and blob.size <= limits.BATCH_BYTES]
         jobs: list[Callable[[], None]] = [partial(self._fetch_small, small)] if small else []

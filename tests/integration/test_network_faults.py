@@ -207,8 +207,39 @@ def test_neither_the_token_nor_a_signed_url_is_printed(locked, hub):
 
 
 @pytest.mark.parametrize(
-    "variables", [{"SSL_CERT_FILE": "/absent.pem"}, {"HTTP_PROXY": "ftp://user:secret@127.0.0.1:1"}]
+    ("variables", "cause"),
+    [
+        ({"SSL_CERT_FILE": "/absent.pem"}, "SSL_CERT_FILE names no file: /absent.pem"),
+        ({"HTTP_PROXY": "ftp://user:secret@127.0.0.1:1"}, "ftp://"),
+    ],
 )
-def test_a_bad_network_setting_is_named(locked, variables):
+def test_a_bad_network_setting_is_named(locked, variables, cause):
     said = locked.refused("sync", **variables)
-    assert "cannot set up HTTP" in said and "secret" not in said
+    assert "cannot set up HTTP" in said and cause in said and "secret" not in said
+
+
+PACKAGE_WITH_A_CLIENT_FACTORY = """
+import faulthandler
+import huggingface_hub
+import kernel_lock
+from huggingface_hub.utils._http import default_client_factory
+
+NAME = "ours"
+
+def factory():
+    from package import NAME
+    print(NAME)
+    return default_client_factory()
+
+huggingface_hub.set_client_factory(factory)
+faulthandler.dump_traceback_later(60, exit=True)
+"""
+
+
+@pytest.mark.parametrize("fetch", [loading(), "kernel_lock.sync()"], ids=["get_kernel", "sync"])
+def test_a_client_factory_may_import_from_the_package_that_fetches(locked, hub, fetch):
+    publish(hub, GELU)
+    locked.cli("add", GELU)
+    (locked.project / "package.py").write_text(PACKAGE_WITH_A_CLIENT_FACTORY + fetch)
+    assert locked.job("import package").out.startswith("ours\n")
+    assert_whole(locked)
