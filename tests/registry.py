@@ -50,6 +50,25 @@ def serving(handler, tls=None):
             server.shutdown()
 
 
+def make_certificate(folder):
+    """Write `key.pem` and `certificate.pem` for loopback, and return both."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=tests")
+    now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
+    loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([loopback]), critical=False)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    (folder / "certificate.pem").write_bytes(certificate.public_bytes(pem))
+    unlocked = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    (folder / "key.pem").write_bytes(key.private_bytes(pem, *unlocked))
+    return key, certificate
+
+
 class Registry(ExitStack):
     """`login` is `None`, `basic` or `bearer`. With `bearer`, anyone may pull from `public/`."""
 
@@ -129,20 +148,7 @@ class Registry(ExitStack):
         return self.tokens[-1]
 
     def _make_certificate(self):
-        self._key = key = ec.generate_private_key(ec.SECP256R1())
-        name = x509.Name.from_rfc4514_string("CN=tests")
-        now, day = datetime.datetime.now(datetime.timezone.utc), datetime.timedelta(1)
-        loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-        certificate = (
-            x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-            .add_extension(x509.SubjectAlternativeName([loopback]), critical=False)
-            .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
-            .sign(key, hashes.SHA256())
-        )
-        pem = serialization.Encoding.PEM
-        self.certificate.write_bytes(certificate.public_bytes(pem))
-        unlocked = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        (self.folder / "key.pem").write_bytes(key.private_bytes(pem, *unlocked))
+        self._key, certificate = make_certificate(self.folder)
         der = certificate.public_bytes(serialization.Encoding.DER)
         self._chain = base64.b64encode(der).decode()
 

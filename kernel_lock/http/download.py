@@ -13,6 +13,7 @@ from kernel_lock.errors import UnavailableError
 from kernel_lock.files.sink import WrongBytesError
 from kernel_lock.http.client import Client, Response, origin, refuse_html, usual_timeout
 from kernel_lock.http.errors import RefusedError, StalledError, StorageRefusedError, TransientError
+from kernel_lock.http.gather import gather_reads
 from kernel_lock.http.speedups import PARALLEL_RANGES, RANGES
 from kernel_lock.util.parallel import parallel_map, read_ahead
 
@@ -184,6 +185,8 @@ class Download:
 
     def _part(self, response: Response, offset: int, start: int, end: int) -> Iterator[bytes]:
         """Yield the file's bytes from `start` to `end`, out of a reply that begins at `offset`."""
+        if self._size > limits.JOINED_BYTES:
+            gather_reads(response)
         for chunk in self._client.body(response):
             # One byte too many at the file's end is kept, so that its hash check fails.
             if part := chunk[max(0, start - offset) : end + (end == self._size) - offset]:
