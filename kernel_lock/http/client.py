@@ -68,7 +68,7 @@ class Client:
         """Set up HTTP before work moves to other threads. A failure is left to the first request.
 
         A user's client factory may import from a module that this thread is still importing.
-        On another thread, it would wait for ever.
+        On another thread, it would wait for ever for that module's import lock.
         """
         with suppress(KernelLockError):
             self._session()

@@ -4,9 +4,10 @@ httpcore reads 64 KB at a time, and over TLS one record of 16 KB. Each piece the
 several layers of Python, so that parallel downloads spend most of their time waiting for the GIL.
 """
 
-from contextlib import suppress
+import importlib
+import ssl
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from kernel_lock import limits
 from kernel_lock.http.client import Response
@@ -27,9 +28,18 @@ def _read_what_has_arrived(stream: Any, _max_bytes: int, timeout: float | None =
     pieces = [type(stream).read(stream, limits.JOINED_BYTES, timeout)]
     room = limits.JOINED_BYTES - len(pieces[0])
     connection = stream.get_extra_info("socket")
-    with suppress(OSError):  # No more has arrived, or the next read will meet the failure.
+    try:
         connection.setblocking(False)  # httpcore sets a timeout before each use.
         while room and (piece := connection.recv(room)):
             pieces.append(piece)
             room -= len(piece)
+    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+        pass  # No more has arrived.
+    except OSError as error:  # A socket reports this once, and then looks properly closed.
+        stream.read = partial(_fail, stream, error)
     return b"".join(pieces)
+
+
+def _fail(stream: Any, error: OSError, _max_bytes: int, timeout: float | None = None) -> NoReturn:
+    httpcore = importlib.import_module(type(stream).__module__.partition(".")[0])
+    raise httpcore.ReadError(error) from error

@@ -2,7 +2,9 @@
 
 import http.server
 import random
+import socket
 import ssl
+import struct
 import threading
 
 import httpx2
@@ -85,3 +87,23 @@ def test_a_cut_connection_gives_what_came_and_then_its_error(server):
         with pytest.raises(httpx2.TransportError):
             chunks += response.iter_bytes()
     assert b"".join(chunks) == START
+
+
+def test_a_reset_is_not_taken_for_the_end_of_a_reply_without_a_length():
+    with socket.create_server(("127.0.0.1", 0)) as listener, httpx2.Client() as session:
+        accepted, chunks = [], []
+
+        def send_headers():
+            accepted.append(listener.accept()[0])
+            accepted[0].recv(10_000)
+            accepted[0].sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+
+        threading.Thread(target=send_headers, daemon=True).start()
+        with session.stream("GET", f"http://127.0.0.1:{listener.getsockname()[1]}") as response:
+            gather_reads(response)
+            with accepted[0] as connection:
+                connection.sendall(b"start")
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            with pytest.raises(httpx2.ReadError, match="reset"):
+                chunks += response.iter_bytes()
+    assert chunks == [b"start"]
