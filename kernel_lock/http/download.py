@@ -150,6 +150,8 @@ class Download:
         with self._client.open(self._url, self._subject) as response:
             self._refuse_a_page(response)
             self.final_url = str(response.url)
+            if self._size > limits.JOINED_BYTES:
+                gather_reads(response)  # Not for ranges, where it costs 35 MB.
             yield from self._part(response, 0, start, self._size)
 
     def _range(self, start: int, end: int, timeout: float | None = None) -> Iterator[bytes]:
@@ -185,8 +187,6 @@ class Download:
 
     def _part(self, response: Response, offset: int, start: int, end: int) -> Iterator[bytes]:
         """Yield the file's bytes from `start` to `end`, out of a reply that begins at `offset`."""
-        if self._size > limits.JOINED_BYTES:
-            gather_reads(response)
         for chunk in self._client.body(response):
             # One byte too many at the file's end is kept, so that its hash check fails.
             if part := chunk[max(0, start - offset) : end + (end == self._size) - offset]:
