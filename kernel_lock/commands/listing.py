@@ -25,7 +25,7 @@ from kernel_lock.resolve.locate import Locator
 from kernel_lock.resolve.request import Request
 from kernel_lock.resolve.resolver import CATALOGS
 from kernel_lock.store.cache.cache import Cache
-from kernel_lock.store.snapshots import build_files, kernel_snapshot, model_folder, model_snapshot
+from kernel_lock.store.snapshots import build_files, files_snapshot, kernel_snapshot, pinned_folder
 from kernel_lock.util.parallel import parallel_map
 
 KernelState = Literal["yes", "no", "partly", "damaged", "no-build", "not-needed"]
@@ -95,11 +95,11 @@ def kernel_row(pin: KernelPin, selection: Selection, project: Project | None) ->
 
 
 def model_row(pin: FilesPin, lock: Lock) -> ModelRow:
-    snapshot = model_snapshot(pin)
+    snapshot = files_snapshot(pin)
     (files,) = snapshot.sets.values()
     state = Cache().state(snapshot, files)
     # Two pins of one commit share a folder, which holds the files of both.
-    folder = model_folder(lock.model_for(pin.spec.repo, pin.spec.ref) or pin)
+    folder = pinned_folder(lock.model_for(pin.spec.repo, pin.spec.ref) or pin)
     is_whole = folder.is_dir() and all((folder / path).exists() for path in pin.files)
     return ModelRow(
         spec=str(pin.spec),

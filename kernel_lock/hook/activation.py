@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from types import ModuleType
 
-    from kernel_lock.hook.model_answers import ModelAnswers
+    from kernel_lock.hook.answers import Answers
     from kernel_lock.hook.session import Session
 
 
@@ -123,7 +123,7 @@ class Hook:
             self._sessions.setdefault(self.location, session)  # Threads may get here together.
         return self._sessions[self.location]
 
-    def models(self) -> ModelAnswers | None:
+    def models(self) -> Answers | None:
         """Return the lock's answers about models, or `None` if the lock covers no model."""
         if self._covers_models is False and self._has_gained_models():
             self._covers_models = True

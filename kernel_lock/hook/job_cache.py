@@ -15,14 +15,14 @@ from pathlib import Path
 from huggingface_hub import constants
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.hook.checked_folders import CheckedFolder, CheckedFolders
 from kernel_lock.hook.job_lock import JobLock
-from kernel_lock.hook.model_cache import CheckedFolder, ModelCache
 from kernel_lock.lock.pins import FilesPin, Lock
 from kernel_lock.settings import Settings
 from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_folder, repo_name
 from kernel_lock.store.cache.location import follows_hf_home, job_cache_path, leave_job_cache
 from kernel_lock.store.cache.records import note_user
-from kernel_lock.store.snapshots import model_cache_root, model_snapshot
+from kernel_lock.store.snapshots import files_snapshot, hub_cache_root
 from kernel_lock.util.fs import (
     children,
     files_below,
@@ -42,7 +42,7 @@ _DERIVED = ("refs", ".no_exist", "trees")
 
 
 class JobCache:
-    def __init__(self, lock: JobLock, models: ModelCache) -> None:
+    def __init__(self, lock: JobLock, models: CheckedFolders) -> None:
         self._lock = lock
         self._models = models
         self._prepared: tuple[Path, Lock] | None = None
@@ -99,7 +99,7 @@ class JobCache:
         ]
         content = repr([[*map(str, lock.models)], models, lock.unlocked_models, _allows_unlocked()])
         key = hashlib.sha256(content.encode()).hexdigest()[:16]
-        return Path(job_cache_path(str(private_folder() or _NOWHERE), key, str(model_cache_root())))
+        return Path(job_cache_path(str(private_folder() or _NOWHERE), key, str(hub_cache_root())))
 
     def _pins_by_folder(self, lock: Lock) -> dict[str, list[FilesPin]]:
         folders: dict[str, list[FilesPin]] = {}
@@ -116,8 +116,8 @@ class JobCache:
         for pin in pins:
             if folder := self._models.whole_folder(pin):
                 refs = self._published.setdefault(folder, {})
-                note_user(model_snapshot(pin), self._lock.path)
-                entries["blobs"] = Layout.of(model_snapshot(pin)).blobs
+                note_user(files_snapshot(pin), self._lock.path)
+                entries["blobs"] = Layout.of(files_snapshot(pin)).blobs
                 # Not one link to the folder: `scan_cache_dir` would misread the links in it.
                 snapshot = f"snapshots/{pin.commit}"
                 entries |= {f"{snapshot}/{path}": folder.path / path for path in folder.verified}
@@ -130,7 +130,7 @@ class JobCache:
 
 def point_at(root: Path | None) -> None:
     """Make this process and its children use a job's cache or, with `None`, the shared one."""
-    shared = model_cache_root()
+    shared = hub_cache_root()
     if root:
         os.environ["HF_HUB_CACHE"] = str(root)
     else:
@@ -187,7 +187,7 @@ def _block_downloads(root: Path, name: str) -> None:
 
 def _set_aside_folder(repo: Path) -> Path:
     """Return where to keep what we set aside: in the shared cache, which outlives the node."""
-    own = RepoLayout(model_cache_root(), repo.name).own
+    own = RepoLayout(hub_cache_root(), repo.name).own
     return own if os.access(own, os.W_OK) else repo.parent / ".locks"
 
 
@@ -212,10 +212,10 @@ def _link_uncovered_repos(root: Path, lock: Lock) -> None:
     root.mkdir(parents=True, exist_ok=True)
     present = set(os.listdir(root))
     allows_unlocked = _allows_unlocked()
-    for path in children(model_cache_root()):
+    for path in children(hub_cache_root()):
         kind, repo = path.name.partition("--")[0], repo_name(path.name)
         may_be_read = allows_unlocked or (lock.models and lock.leaves_unlocked(repo))
-        is_covered = kind == "models" and (lock.models_named(repo) or not may_be_read)
+        is_covered = kind == "models" and (lock.pins_named(repo) or not may_be_read)
         if not (is_covered or path.name.startswith(".") or path.name in present):
             with suppress(FileExistsError):
                 (root / path.name).symlink_to(path)

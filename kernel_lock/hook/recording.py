@@ -175,7 +175,7 @@ def is_outage(error: BaseException | None) -> bool:
 
 def _declared_name(name: str, revision: str | None, lock: Lock, *, any_revision: bool) -> str:
     """Return the name for a model's entry. With `any_revision`, any pin of it will do."""
-    pins = [lock.model_for(name, revision), *(lock.models_named(name) if any_revision else ())]
+    pins = [lock.model_for(name, revision), *(lock.pins_named(name) if any_revision else ())]
     ref = (revision or "main").removeprefix("refs/heads/").removeprefix("refs/tags/")
     return _name(next((pin.spec for pin in pins if pin), Spec(name, ref, Kind.MODEL)))
 

@@ -92,11 +92,11 @@ def _confine_llama_cpp() -> None:
 
 def _job_cache(lock_path: Path) -> Path:
     # Late, so that a lock with no model needs no `huggingface_hub` here.
+    from kernel_lock.hook.checked_folders import CheckedFolders
     from kernel_lock.hook.job_cache import JobCache
     from kernel_lock.hook.job_lock import JobLock
-    from kernel_lock.hook.model_cache import ModelCache
 
-    return JobCache(JobLock(str(lock_path)), ModelCache()).prepare()
+    return JobCache(JobLock(str(lock_path)), CheckedFolders()).prepare()
 
 
 def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:

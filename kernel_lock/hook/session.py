@@ -24,7 +24,7 @@ from kernel_lock.text import short_list
 from kernel_lock.util.fs import read_chunks, set_aside
 
 if TYPE_CHECKING:
-    from kernel_lock.hook.model_answers import ModelAnswers
+    from kernel_lock.hook.answers import Answers
 
 # A declined or absent request gets this commit, which has no builds, so `kernels` says "no build".
 EMPTY_COMMIT = "0" * 40
@@ -43,10 +43,10 @@ class Session:
         self._deferred_trust: set[str] = set()
 
     @cached_property
-    def models(self) -> "ModelAnswers":
-        from kernel_lock.hook.model_answers import ModelAnswers  # Only for a lock with models.
+    def models(self) -> "Answers":
+        from kernel_lock.hook.answers import Answers  # Only for a lock with models.
 
-        return ModelAnswers(self.lock, self.reporter)
+        return Answers(self.lock, self.reporter)
 
     def answer(
         self, repo: str, revision: str | None, version: int | str | None = None

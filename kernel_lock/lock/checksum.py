@@ -23,7 +23,7 @@ def checksum(kernel: Mapping[str, Any]) -> str:
     return _hash(covered)
 
 
-def model_checksum(model: Mapping[str, Any]) -> str:
+def files_checksum(model: Mapping[str, Any]) -> str:
     """Return the checksum of a `[[model]]` table whose types have been checked."""
     pin = [model.get(key) for key in ("spec", "commit", "source")]
     return _hash([pin, model.get("files", {}), model.get("other-files", {})])

@@ -293,12 +293,12 @@ class Lock:
         return LOCK_VERSION_WITH_MODELS if self.models else LOCK_VERSION
 
     @property
-    def model_commits(self) -> list[FilesPin]:
+    def file_commits(self) -> list[FilesPin]:
         """One pin for each commit of a model, with every file that any pin locks of it."""
         pins = (self.model_for(pin.repo, pin.commit) or pin for pin in self.models.values())
         return list({(pin.repo.lower(), pin.commit): pin for pin in pins}.values())
 
-    def models_named(self, name: str) -> list[FilesPin]:
+    def pins_named(self, name: str) -> list[FilesPin]:
         """Return the pins of one model, which may be asked for by its old name or its new one."""
         key = name.lower()
         return [pin for pin in self.models.values() if key in (pin.spec.repo_key, pin.repo.lower())]
@@ -309,7 +309,7 @@ class Lock:
         A model that is declared as `NAME@COMMIT` also answers for `main`, so that a project can
         hold it without a change to its code.
         """
-        pins, wanted = self.models_named(name), Spec(name, revision or "main", Kind.MODEL)
+        pins, wanted = self.pins_named(name), Spec(name, revision or "main", Kind.MODEL)
         matches = [pin for pin in pins if pin.spec == wanted]
         matches = matches or [pin for pin in pins if pin.spec.ref == wanted.ref]
         matches = matches or [pin for pin in pins if wanted.names(pin.commit)]
@@ -319,7 +319,7 @@ class Lock:
             return None
         # A library turns a ref into its commit first, and then can't say which pin it meant.
         first = matches[0]
-        twins = [pin for pin in self.models_named(first.repo) if pin.commit == first.commit]
+        twins = [pin for pin in self.pins_named(first.repo) if pin.commit == first.commit]
         files = {path: blob for pin in twins for path, blob in pin.files.items()}
         others = {path: blob for path, blob in first.other_files.items() if path not in files}
         excluded = first.excluded.intersection(*(pin.excluded for pin in twins))

@@ -16,7 +16,7 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.askers import read_asker
 from kernel_lock.lock.blob import Blob, is_bytecode, is_safe_path
-from kernel_lock.lock.checksum import checksum, model_checksum
+from kernel_lock.lock.checksum import checksum, files_checksum
 from kernel_lock.lock.file_sets import LazyMapping
 from kernel_lock.lock.location import is_upstream_format, is_upstream_lock
 from kernel_lock.lock.pins import (
@@ -364,7 +364,7 @@ def _read_model(table: Table) -> FilesPin:
         access=table.get("access", str),
         indexes={path: indexes.strings(path) for path in indexes.values},
     )
-    if table.get("checksum", str) != model_checksum(table.values):
+    if table.get("checksum", str) != files_checksum(table.values):
         raise _mixed_up(table.place("spec"), f"the model {pin.spec} does not match its checksum")
     return pin
 

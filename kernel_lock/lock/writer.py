@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import tomli_w
 
 from kernel_lock.lock.askers import EVERYWHERE, Asker, Need
-from kernel_lock.lock.checksum import checksum, model_checksum
+from kernel_lock.lock.checksum import checksum, files_checksum
 from kernel_lock.lock.pins import Build, FileChoice, FilesPin, KernelPin, Lock
 from kernel_lock.lock.tuning import tuning_lines
 
@@ -66,7 +66,7 @@ def _model_lines(pin: FilesPin) -> Iterator[str]:
         key: {path: str(blob) for path, blob in sorted(files.items())}
         for key, files in (("files", pin.files), ("other-files", pin.other_files))
     }
-    head["checksum"] = model_checksum({**head, **tables})
+    head["checksum"] = files_checksum({**head, **tables})
     yield "\n[[model]]"
     yield from _head_lines(head, f"model {pin.spec}")
     yield from _long_list("excluded", sorted(pin.excluded))

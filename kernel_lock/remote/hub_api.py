@@ -59,7 +59,7 @@ class LogEntry:
 
 
 @dataclass(frozen=True)
-class ModelFacts:
+class RepoFacts:
     """What the Hub says about a model at one revision."""
 
     commit: Commit
@@ -100,13 +100,13 @@ class Api:
         except NotFoundError:
             return None
 
-    def model(self, name: str, revision: str) -> ModelFacts:
+    def model(self, name: str, revision: str) -> RepoFacts:
         """Describe a model. Raises `NotFoundError` if it or the revision is missing."""
         commit, reply = self._revision(Repo("model", name), revision)
         card = reply["cardData"] if isinstance(reply.get("cardData"), dict) else {}
         tags = _words(reply.get("tags"))
         tagged = [tag.removeprefix("license:") for tag in tags if tag.startswith("license:")]
-        return ModelFacts(
+        return RepoFacts(
             commit,
             license=" AND ".join(_words(card.get("license")) or tagged) or None,
             pipeline_tag=min(_words(reply.get("pipeline_tag")), default=None),

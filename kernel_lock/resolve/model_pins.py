@@ -29,13 +29,13 @@ from kernel_lock.project.default_files import (
 )
 from kernel_lock.project.model_files import with_files
 from kernel_lock.project.weight_names import is_auxiliary
-from kernel_lock.remote.hub_api import Api, ModelFacts
+from kernel_lock.remote.hub_api import Api, RepoFacts
 
 _CODE = FileChoice(include=("*.py",), subfolders=())
 
 
 def pin_model(
-    api: Api, spec: Spec, choices: Iterable[FileChoice], facts: ModelFacts | None = None
+    api: Api, spec: Spec, choices: Iterable[FileChoice], facts: RepoFacts | None = None
 ) -> FilesPin:
     """Pin the model at the commit of `facts`, or where its ref is now. No file is downloaded."""
     facts = facts or api.model(spec.repo, spec.ref)

@@ -15,7 +15,7 @@ from kernel_lock.project.rules import Files, ForbiddenError, why_denied, without
 from kernel_lock.project.staleness import Choices
 from kernel_lock.remote.errors import RefusedError
 from kernel_lock.remote.hub import Repo
-from kernel_lock.remote.hub_api import Api, Commit, ModelFacts
+from kernel_lock.remote.hub_api import Api, Commit, RepoFacts
 from kernel_lock.resolve.catalog import Catalog
 from kernel_lock.resolve.locate import Locator, commit_of
 from kernel_lock.resolve.model_pins import files_with_links, further_models, pin_model, with_indexes
@@ -30,7 +30,7 @@ class ModelCatalog(Catalog[FilesPin]):
     def __init__(self, api: Api, locator: Locator, request: Request) -> None:
         super().__init__(api, locator, request)
         self._previous = request.previous.models
-        self._facts: dict[tuple[Spec, str], ModelFacts] = {}
+        self._facts: dict[tuple[Spec, str], RepoFacts] = {}
         self._listed = once_per_argument(self._list)
         self._indexes: dict[Commit, Indexes] = {}
         self._latest: dict[Spec, FilesPin] = {}
@@ -113,7 +113,7 @@ class ModelCatalog(Catalog[FilesPin]):
                 "list the files of the one that starts the chain, as in `files = [...]`",
             )
 
-    def _ask(self, spec: Spec, revision: str) -> ModelFacts:
+    def _ask(self, spec: Spec, revision: str) -> RepoFacts:
         """Ask the Hub about a revision, once. The answer for a ref also serves for its commit."""
         if (spec, revision) not in self._facts:
             facts = self.api.model(spec.repo, revision)

@@ -19,7 +19,7 @@ from kernel_lock.store.binaries import binaries_of
 from kernel_lock.store.cache.layout import Layout, repo_name
 from kernel_lock.store.cache.prune import Reason
 from kernel_lock.store.cache.records import CacheUser, FetchRecord, note_user, users_of
-from kernel_lock.store.snapshots import model_snapshot, other_files
+from kernel_lock.store.snapshots import files_snapshot, other_files
 from kernel_lock.store.sync import snapshots_of
 
 
@@ -35,7 +35,7 @@ def still_locked(locks: Sequence[Lock]) -> list[Snapshot]:
     snapshots = snapshots_of(locks)
     for pin in (pin for lock in locks for pin in lock.models.values()):
         others = other_files(pin, pin.other_files)
-        snapshots.append(replace(model_snapshot(pin), sets={others.name: others}))
+        snapshots.append(replace(files_snapshot(pin), sets={others.name: others}))
     for binaries in binaries_of(pin for lock in locks for pin in lock.kernels.values()):
         snapshots += [each.snapshot for each in binaries.known_sets()]
         snapshots.append(binaries.file_set(BinaryList()).snapshot)  # Their list may be damaged.

@@ -27,13 +27,13 @@ from kernel_lock.lock.metadata import Digest, parse_metadata
 from kernel_lock.lock.pins import METADATA, Build, FilesPin, KernelPin
 from kernel_lock.lock.table import Document
 from kernel_lock.store.cache.layout import Layout, absolute_root
-from kernel_lock.store.cache.model_folder import folder_of
+from kernel_lock.store.cache.pinned_folder import folder_of
 from kernel_lock.store.cache.scan import stamp
 from kernel_lock.util.fs import unique_name
 
 _MODULE_FILE = re.compile(r"((?:.*/)?[^./]+)(?:\.pyc?|(?:\.[^./]+)?\.so)")
 
-MODEL_FILES = "files"
+CARRIED_FILES = "files"
 """The name of the set that `sync` and `bundle` carry."""
 OTHER_FILES = "other-files"
 """The name of the set of further files that jobs have asked for."""
@@ -45,12 +45,12 @@ def kernel_snapshot(pin: KernelPin) -> Snapshot:
     return Snapshot(str(pin.spec), pin.repo_type, pin.repo, pin.commit, sets, cache_root())
 
 
-def model_snapshot(pin: FilesPin, cache_dir: str | os.PathLike[str] | None = None) -> Snapshot:
-    root = absolute_root(cache_dir) if cache_dir else model_cache_root()
+def files_snapshot(pin: FilesPin, cache_dir: str | os.PathLike[str] | None = None) -> Snapshot:
+    root = absolute_root(cache_dir) if cache_dir else hub_cache_root()
     rules = ExtraChecks()
     if pin.excluded:
         rules.fingerprint = hashlib.sha256("\n".join(sorted(pin.excluded)).encode()).hexdigest()[:8]
-    sets = {MODEL_FILES: FileSet(Role.FILES, MODEL_FILES, "", pin.files, rules)}
+    sets = {CARRIED_FILES: FileSet(Role.FILES, CARRIED_FILES, "", pin.files, rules)}
     return Snapshot(f"the model {pin.spec}", "model", pin.repo, pin.commit, sets, root)
 
 
@@ -65,10 +65,10 @@ def other_files(pin: FilesPin, paths: Iterable[str]) -> FileSet:
     return every.only(pin.other_files.keys() & paths)
 
 
-def model_folder(pin: FilesPin) -> Path:
+def pinned_folder(pin: FilesPin) -> Path:
     """Return the folder in which jobs get the model, after a `sync`."""
-    snapshot = model_snapshot(pin)
-    return folder_of(Layout.of(snapshot), snapshot.sets[MODEL_FILES])
+    snapshot = files_snapshot(pin)
+    return folder_of(Layout.of(snapshot), snapshot.sets[CARRIED_FILES])
 
 
 def cache_root() -> Path:
@@ -81,7 +81,7 @@ def cache_root() -> Path:
     return absolute_root(root)
 
 
-def model_cache_root() -> Path:
+def hub_cache_root() -> Path:
     """Return the shared cache, also in a job that has a cache of its own."""
     return absolute_root(constants.HF_HUB_CACHE)
 

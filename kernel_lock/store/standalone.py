@@ -24,7 +24,7 @@ from kernel_lock.log import logger
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import repo_folder, repo_name
 from kernel_lock.store.plain_folder import PlainFolder, link_or_copy
-from kernel_lock.store.snapshots import MODEL_FILES, kernel_snapshot, model_snapshot
+from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot, kernel_snapshot
 from kernel_lock.store.sources import OtherCache
 from kernel_lock.text import short_list
 from kernel_lock.util.fs import (
@@ -124,13 +124,13 @@ def _plan_models(plan: _Plan, lock: Lock) -> None:
     pins = [lock.model_for(spec.repo, spec.ref) or pin for spec, pin in lock.models.items()]
     # Of a model's revisions, `main` gets the plain name.
     for pin in sorted(pins, key=lambda pin: "main" not in lock.refs_of(pin)):
-        place, snapshot = f"models/{pin.spec.repo}", model_snapshot(pin)
+        place, snapshot = f"models/{pin.spec.repo}", files_snapshot(pin)
         if place in plan.units and plan.units[place].snapshot.commit != pin.commit:
             place += f"@{pin.spec.ref.replace('/', '--')}"
-        files = snapshot.sets[MODEL_FILES]
+        files = snapshot.sets[CARRIED_FILES]
         if other := plan.units.get(place):  # Another lock may carry other files of this commit.
             files = replace(files, files={**other.files.files, **files.files})
-        plan.units[place] = _Unit(replace(snapshot, sets={MODEL_FILES: files}), files)
+        plan.units[place] = _Unit(replace(snapshot, sets={CARRIED_FILES: files}), files)
         for repo in {repo_folder("model", name) for name in (pin.spec.repo, pin.repo)}:
             plan.links[f"hub/{repo}/snapshots/{pin.commit}"] = f"../../../{place}"
             for ref in lock.refs_of(pin):

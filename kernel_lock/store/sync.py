@@ -10,7 +10,7 @@ from kernel_lock.lock.selection import MissingBuild, NotLocked, Selection
 from kernel_lock.remote.hub import HubClient
 from kernel_lock.store.binaries import binaries_of
 from kernel_lock.store.cache.cache import Cache
-from kernel_lock.store.snapshots import kernel_snapshot, model_snapshot
+from kernel_lock.store.snapshots import files_snapshot, kernel_snapshot
 from kernel_lock.store.source_names import HUB, split_sources
 from kernel_lock.store.sources import allowed_source, without_hub
 from kernel_lock.text import short_list
@@ -56,7 +56,7 @@ def fetch_plans(selections: Iterable[Selection], *, models: bool = True) -> list
             snapshot = kernel_snapshot(pin)
             builds = [snapshot.sets[build.name] for build in selection.builds_of(spec)]
             wanted.append(FetchPlan(snapshot, builds))
-        for snapshot in map(model_snapshot, selection.lock.model_commits):
+        for snapshot in map(files_snapshot, selection.lock.file_commits):
             wanted.append(FetchPlan(snapshot, [*snapshot.sets.values()] if models else []))
     return wanted
 

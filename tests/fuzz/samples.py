@@ -89,7 +89,7 @@ CONFIG = {
     "text_config": {"model_type": "llama", "hidden_act": "silu", "layer_types": ["full"]},
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
 }
-MODEL_FILES = {
+CARRIED_FILES = {
     "config.json": CONFIG,
     "adapter_config.json": {"base_model_name_or_path": "./base", "revision": "main"},
     "modules.json": [{"path": "base", "type": "sentence_transformers.models.Transformer"}],

@@ -153,7 +153,7 @@ def test_a_file_of_a_source_tree(fuzz, tmp_path, name, valid, mutate):
     fuzz(scan, [valid], mutate)
 
 
-@pytest.mark.parametrize("name", [*samples.MODEL_FILES, "model.gguf"])
+@pytest.mark.parametrize("name", [*samples.CARRIED_FILES, "model.gguf"])
 def test_a_file_of_a_model(fuzz, tmp_path, name):
     (tmp_path / "base").mkdir()
     (tmp_path / "base" / "config.json").write_text(json.dumps(samples.CONFIG))
@@ -163,8 +163,8 @@ def test_a_file_of_a_model(fuzz, tmp_path, name):
         (tmp_path / name).write_bytes(content)
         return reader.read(Model(location))
 
-    if name in samples.MODEL_FILES:
-        fuzz(lambda t: read(t.encode()), [json.dumps(samples.MODEL_FILES[name])], mutations.json_)
+    if name in samples.CARRIED_FILES:
+        fuzz(lambda t: read(t.encode()), [json.dumps(samples.CARRIED_FILES[name])], mutations.json_)
     else:
         fuzz(lambda content: read(content, name), [samples.GGUF], mutations.binary)
 

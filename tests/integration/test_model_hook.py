@@ -200,7 +200,7 @@ def test_a_lock_without_models_leaves_huggingface_hub_alone(box, hub):
     publish(hub)
     box.cli("add", RELU)
     job = box.job(f"{reading()}; import sys; print(*sys.modules)", KERNEL_LOCK=box.lock)
-    assert job.out.startswith("2\n") and "kernel_lock.hook.model_answers" not in job.out
+    assert job.out.startswith("2\n") and "kernel_lock.hook.answers" not in job.out
 
 
 def test_a_warm_read_imports_nothing_that_fetches(pinned):

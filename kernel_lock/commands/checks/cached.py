@@ -11,8 +11,8 @@ from kernel_lock.lock.spec import Spec
 from kernel_lock.store.bundles.location import shown
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import Layout
-from kernel_lock.store.cache.model_folder import strays
-from kernel_lock.store.snapshots import MODEL_FILES, model_snapshot
+from kernel_lock.store.cache.pinned_folder import strays
+from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot
 from kernel_lock.store.sources import fetch_hint, local_bundles, named_sources, why_not_bundled
 from kernel_lock.text import byte_size, count, short_list
 from kernel_lock.util.fs import SET_ASIDE
@@ -57,7 +57,7 @@ def examine_models(lock: Lock, failures: Mapping[Spec, str] | None) -> Iterator[
     """Check each locked model's files. `failures` has the models that a trial could not read."""
     ready = []
     for spec, pin in lock.models.items():
-        if finding := _why_not_cached(model_snapshot(lock.model_for(spec.repo, spec.ref) or pin)):
+        if finding := _why_not_cached(files_snapshot(lock.model_for(spec.repo, spec.ref) or pin)):
             yield finding
         elif failures and spec in failures:
             yield Finding(
@@ -78,10 +78,10 @@ def stray_findings(lock: Lock) -> Iterator[Finding]:
 
     Call this before any model is read, because a read moves such files out of the folder.
     """
-    for pin in lock.model_commits:
-        snapshot = model_snapshot(pin)
+    for pin in lock.file_commits:
+        snapshot = files_snapshot(pin)
         layout = Layout.of(snapshot)
-        if unlocked := strays(layout, snapshot.sets[MODEL_FILES]):
+        if unlocked := strays(layout, snapshot.sets[CARRIED_FILES]):
             yield Finding(
                 code="stray-file",
                 severity="note",
@@ -102,7 +102,7 @@ def _why_not_cached(snapshot: Snapshot) -> Finding | None:
 
     Like a job, this restores lost links and records the verification.
     """
-    files = snapshot.sets[MODEL_FILES]
+    files = snapshot.sets[CARRIED_FILES]
     try:
         Cache().ensure(snapshot, [files])
     except KernelLockError as error:

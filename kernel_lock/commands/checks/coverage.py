@@ -15,7 +15,7 @@ from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.default_files import is_weights
 from kernel_lock.project.entries import Model
 from kernel_lock.store.cache.layout import RepoLayout
-from kernel_lock.store.snapshots import model_cache_root
+from kernel_lock.store.snapshots import hub_cache_root
 from kernel_lock.store.sources import with_the_hub
 from kernel_lock.text import command, short_list
 from kernel_lock.util.fs import read_text
@@ -129,7 +129,7 @@ def uncached_findings(lock: Lock, models: list[UnlockedModel]) -> Iterator[Findi
                 code="model-not-cached",
                 severity="note",
                 message=f"{model.name}, {model.role}, is not in the cache at "
-                f"{model_cache_root()}, so an offline job can't load it",
+                f"{hub_cache_root()}, so an offline job can't load it",
                 remedy=f"run `{with_the_hub(download)}`",
             )
 
@@ -146,7 +146,7 @@ def _add(models: list[UnlockedModel]) -> str:
 
 def _cached_snapshot(spec: Spec) -> Path:
     """Return the folder that `huggingface_hub` reads offline for this spec. It may not exist."""
-    root = model_cache_root()
+    root = hub_cache_root()
     layout, commit = RepoLayout(root, f"models--{spec.repo.replace('/', '--')}"), spec.ref
     with suppress(KernelLockError):
         commit = read_text(layout.repo / "refs" / spec.ref)

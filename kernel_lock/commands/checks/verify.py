@@ -9,7 +9,7 @@ from kernel_lock.lock.pins import Lock
 from kernel_lock.store.binaries import binaries_of
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import Layout
-from kernel_lock.store.cache.model_folder import linked_files, prepare_folder, strays
+from kernel_lock.store.cache.pinned_folder import linked_files, prepare_folder, strays
 from kernel_lock.store.cache.scan import Damage
 from kernel_lock.store.cache.verifier import FileVerifier
 from kernel_lock.store.sources import fetch_hint

@@ -27,7 +27,7 @@ from kernel_lock.store.bundles.location import refuse_address_as_path
 from kernel_lock.store.cache.prune import CachedSet, Pruning, prune
 from kernel_lock.store.distributed import sync_across_ranks
 from kernel_lock.store.pruning import Safeguards, note_users, still_locked
-from kernel_lock.store.snapshots import cache_root, model_cache_root
+from kernel_lock.store.snapshots import cache_root, hub_cache_root
 from kernel_lock.store.standalone import sync_to
 from kernel_lock.store.sync import Synced, missing_builds, sync_cache
 from kernel_lock.text import byte_size, count, short_list
@@ -153,7 +153,7 @@ def prune_command(
     locked = still_locked([*map(read_lock, paths)])
     client = HubClient.for_command(Settings.from_environment())
     safeguards = Safeguards(paths, client, all_projects=all_projects, force=force)
-    roots = dict.fromkeys([cache_root(), model_cache_root()])
+    roots = dict.fromkeys([cache_root(), hub_cache_root()])
     with output.busy("Pruning the cache"):
         pruning = prune(roots, locked, unused_seconds, safeguards.why_keep, dry_run=dry_run)
     for commit, sets in groupby(sorted(pruning.removed), _commit):

@@ -118,7 +118,7 @@ def _models_named(names: Sequence[str], *locks: Lock) -> set[Spec]:
     locked = {spec for lock in locks for spec in lock.models}
     for name in names:
         wanted = Spec.of_model(name)
-        pins = [pin for lock in locks for pin in lock.models_named(wanted.repo)]
+        pins = [pin for lock in locks for pin in lock.pins_named(wanted.repo)]
         specs = {pin.spec for pin in pins if "@" not in name or pin.spec.ref == wanted.ref}
         if not specs and locked and "/" not in name.partition("@")[0]:
             specs = specs_named([name], locked, "locked model")

@@ -23,7 +23,7 @@ from kernel_lock.remote.hub import Repo, is_offline
 from kernel_lock.remote.hub_api import Api, LogEntry
 from kernel_lock.remote.sink import MemorySink, Source
 from kernel_lock.store.cache.layout import Layout
-from kernel_lock.store.snapshots import kernel_snapshot, model_snapshot
+from kernel_lock.store.snapshots import files_snapshot, kernel_snapshot
 from kernel_lock.text import byte_size
 
 # A folder with more changed files of one kind is summarised. Python gets more room, as it runs.
@@ -170,7 +170,7 @@ class Differ:
 
 
 def _snapshot(pin: KernelPin | FilesPin) -> Snapshot:
-    return model_snapshot(pin) if isinstance(pin, FilesPin) else kernel_snapshot(pin)
+    return files_snapshot(pin) if isinstance(pin, FilesPin) else kernel_snapshot(pin)
 
 
 def path_matches(path: str, pattern: str) -> bool:

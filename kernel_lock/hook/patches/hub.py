@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.hook.patches.hub_callers import CurrentModels, answers_for
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
 from kernel_lock.hook.patches.patcher import (
     Arguments,
     Original,
@@ -32,30 +32,30 @@ _ESSENTIAL = {
 }
 
 
-def check_layout(package: ModuleType, models: CurrentModels) -> None:
+def check_layout(package: ModuleType, models: CurrentAnswers) -> None:
     exports = getattr(package, "_SUBMOD_ATTRS", {})
     for name, module in _ESSENTIAL.items():
         if name not in exports.get(module, ()) and (answers := models()):
             _refuse(answers, f"`{name}` is not in `{module}`")
 
 
-def patch_file_download(module: ModuleType, models: CurrentModels) -> None:
+def patch_file_download(module: ModuleType, models: CurrentAnswers) -> None:
     _route(module, ["hf_hub_download", "try_to_load_from_cache"], models)
 
 
-def patch_snapshot_download(module: ModuleType, models: CurrentModels) -> None:
+def patch_snapshot_download(module: ModuleType, models: CurrentAnswers) -> None:
     _route(module, ["snapshot_download", "get_cached_repo_tree"], models)
 
 
-def patch_api(module: ModuleType, models: CurrentModels) -> None:
+def patch_api(module: ModuleType, models: CurrentAnswers) -> None:
     _route(module.HfApi, ["resolve_revision", "list_repo_files"], models)
 
 
-def patch_xet(module: ModuleType, models: CurrentModels) -> None:
+def patch_xet(module: ModuleType, models: CurrentAnswers) -> None:
     _route(module, ["xet_connection_info_refresh_url"], models)
 
 
-def patch_file_system(module: ModuleType, models: CurrentModels) -> None:
+def patch_file_system(module: ModuleType, models: CurrentAnswers) -> None:
     """Make `HfFileSystem.get_file` ask for a locked file by HTTP, which the lock answers.
 
     It would take a file with a Xet hash from Xet, unchecked, and refuse any other of over 50 GB.
@@ -85,7 +85,7 @@ def patch_file_system(module: ModuleType, models: CurrentModels) -> None:
         vars(module)["is_xet_available"] = lambda: has_xet() and not is_locked.get()
 
 
-def patch_http(module: ModuleType, models: CurrentModels) -> None:
+def patch_http(module: ModuleType, models: CurrentAnswers) -> None:
     """Patch `send` in the classes of httpx, because `huggingface_hub` replaces its clients."""
     httpx = getattr(module, "httpx2", None) or module.httpx
     send, send_async = httpx.Client.send, httpx.AsyncClient.send
@@ -113,7 +113,7 @@ def patch_http(module: ModuleType, models: CurrentModels) -> None:
     httpx.Client.send, httpx.AsyncClient.send = locked_send, locked_send_async
 
 
-def _route(owner: Any, names: list[str], models: CurrentModels) -> None:
+def _route(owner: Any, names: list[str], models: CurrentAnswers) -> None:
     """Send calls about models to the function of the same name in `hub_downloads`."""
     for name in names:
         if function := getattr(owner, name, None):  # Older releases lack some.
@@ -124,7 +124,7 @@ def _route(owner: Any, names: list[str], models: CurrentModels) -> None:
 
 
 def _routed(
-    name: str, models: CurrentModels, original: Original, is_known: bool = True
+    name: str, models: CurrentAnswers, original: Original, is_known: bool = True
 ) -> Original:
     signature = inspect.signature(original)
 

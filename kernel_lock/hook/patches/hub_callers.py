@@ -10,9 +10,9 @@ from types import FrameType
 from typing import TYPE_CHECKING, Optional
 
 if TYPE_CHECKING:
-    from kernel_lock.hook.model_answers import ModelAnswers
+    from kernel_lock.hook.answers import Answers
 
-CurrentModels = Callable[[], Optional["ModelAnswers"]]
+CurrentAnswers = Callable[[], Optional["Answers"]]
 """A function that returns the lock's answers, or `None` while the lock holds no model."""
 
 _DOWNLOAD_COMMAND = "huggingface_hub.cli.download"
@@ -40,9 +40,7 @@ _UPLOAD_FUNCTIONS = (
 )
 
 
-def answers_for(
-    models: CurrentModels, name: str, revision: str | None = None
-) -> ModelAnswers | None:
+def answers_for(models: CurrentAnswers, name: str, revision: str | None = None) -> Answers | None:
     """Return the lock's answers for a request about the model `name`, or `None` to run stock."""
     if (answers := models()) is None:
         return None

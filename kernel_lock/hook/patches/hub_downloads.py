@@ -16,9 +16,9 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors
 
+from kernel_lock.hook.answers import Answers
+from kernel_lock.hook.checked_folders import cached_files
 from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.model_answers import ModelAnswers
-from kernel_lock.hook.model_cache import cached_files
 from kernel_lock.hook.patches.hub_requests import file_entry
 from kernel_lock.hook.patches.patcher import Arguments, Original
 from kernel_lock.hook.report import warn_once
@@ -27,11 +27,11 @@ from kernel_lock.project.default_files import is_weights
 from kernel_lock.project.model_files import choose_files
 from kernel_lock.project.weight_names import is_projector, parse_weights
 from kernel_lock.settings import Settings
-from kernel_lock.store.snapshots import model_cache_root
+from kernel_lock.store.snapshots import hub_cache_root
 from kernel_lock.text import short_list
 
 
-def hf_hub_download(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def hf_hub_download(answers: Answers, original: Original, call: Arguments) -> Any:
     path = os.path.normpath("/".join(filter(None, [call.get("subfolder"), str(call["filename"])])))
     pin = None if call.get("dry_run") else _pin_to_read(answers, call, [path])
     if pin is None:
@@ -41,7 +41,7 @@ def hf_hub_download(answers: ModelAnswers, original: Original, call: Arguments) 
     return str(_deliver(answers, pin, [path], (), call) / path)
 
 
-def snapshot_download(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def snapshot_download(answers: Answers, original: Original, call: Arguments) -> Any:
     from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
     allowed, ignored = call.get("allow_patterns"), call.get("ignore_patterns")
@@ -63,7 +63,7 @@ def snapshot_download(answers: ModelAnswers, original: Original, call: Arguments
     return str(_deliver(answers, pin, sorted(needed), optional, call))
 
 
-def try_to_load_from_cache(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def try_to_load_from_cache(answers: Answers, original: Original, call: Arguments) -> Any:
     """Return a file's path if it is cached. Only a damaged file is fetched.
 
     A caller that gets `None` goes on to a download, which fetches the file or is refused.
@@ -80,7 +80,7 @@ def try_to_load_from_cache(answers: ModelAnswers, original: Original, call: Argu
     return f"{answers.folder(pin, [path], download)}/{path}"
 
 
-def get_cached_repo_tree(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def get_cached_repo_tree(answers: Answers, original: Original, call: Arguments) -> Any:
     from huggingface_hub.hf_api import RepoFile
 
     if (pin := answers.pin(call["repo_id"], _revision(call))) is None:
@@ -88,13 +88,13 @@ def get_cached_repo_tree(answers: ModelAnswers, original: Original, call: Argume
     return [RepoFile(**file_entry(*each)) for each in pin.all_files.items()]  # type: ignore[no-untyped-call]
 
 
-def list_repo_files(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def list_repo_files(answers: Answers, original: Original, call: Arguments) -> Any:
     """List a locked model's files. Each tokenizer asks, and an HTTP client is slow to set up."""
     pin = answers.pin(call["repo_id"], _revision(call))
     return sorted(pin.all_files) if pin else original(**call)
 
 
-def resolve_revision(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def resolve_revision(answers: Answers, original: Original, call: Arguments) -> Any:
     """Resolve a model's revision to its pinned commit.
 
     Unlike stock, this writes no `refs/main`, which other jobs would take for the Hub's head.
@@ -113,9 +113,7 @@ def resolve_revision(answers: ModelAnswers, original: Original, call: Arguments)
     return ResolvedRevision(**{key: value for key, value in facts.items() if key in accepted})
 
 
-def xet_connection_info_refresh_url(
-    answers: ModelAnswers, original: Original, call: Arguments
-) -> Any:
+def xet_connection_info_refresh_url(answers: Answers, original: Original, call: Arguments) -> Any:
     """Refuse an unlocked model here, since Xet's own requests don't pass through Python."""
     if call["token_type"] == "read":
         _pin_to_read(answers, call)
@@ -146,7 +144,7 @@ def _revision(call: Arguments) -> str | None:
 def _download(call: Arguments) -> DownloadOptions:
     folder = os.path.abspath(os.path.expanduser(call["cache_dir"]))
     return DownloadOptions(
-        cache_dir=None if folder == str(model_cache_root()) else folder,
+        cache_dir=None if folder == str(hub_cache_root()) else folder,
         local_files_only=bool(call.get("local_files_only")),
         endpoint=call.get("endpoint"),
         token=call.get("token"),
@@ -154,13 +152,11 @@ def _download(call: Arguments) -> DownloadOptions:
     )
 
 
-def _pin_to_read(
-    answers: ModelAnswers, call: Arguments, paths: Sequence[str] = ()
-) -> FilesPin | None:
+def _pin_to_read(answers: Answers, call: Arguments, paths: Sequence[str] = ()) -> FilesPin | None:
     return answers.pin_to_read(call["repo_id"], _revision(call), paths)
 
 
-def _as_stock(answers: ModelAnswers, original: Original, call: Arguments) -> Any:
+def _as_stock(answers: Answers, original: Original, call: Arguments) -> Any:
     """Make the call as `huggingface_hub` would, but at the pinned commit if there is one."""
     pin = answers.pin(call["repo_id"], _revision(call))
     return original(**{**call, "revision": pin.commit} if pin else call)
@@ -176,7 +172,7 @@ def _absent(pin: FilesPin, path: str, call: Arguments) -> Exception:
 
 
 def _deliver(
-    answers: ModelAnswers,
+    answers: Answers,
     pin: FilesPin,
     needed: Sequence[str],
     optional: Sequence[str],

@@ -15,10 +15,10 @@ from urllib.parse import parse_qs, unquote
 from huggingface_hub import constants
 
 from kernel_lock import limits
+from kernel_lock.hook.answers import Answers
+from kernel_lock.hook.checked_folders import cached_files
 from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.model_answers import ModelAnswers
-from kernel_lock.hook.model_cache import cached_files
-from kernel_lock.hook.patches.hub_callers import CurrentModels, answers_for
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
 from kernel_lock.hook.report import warn_once
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.pins import FilesPin
@@ -50,7 +50,7 @@ class Reply(NamedTuple):
 
 
 def responder_for(
-    httpx: Any, client: Any, request: Any, models: CurrentModels, *, stream: bool
+    httpx: Any, client: Any, request: Any, models: CurrentAnswers, *, stream: bool
 ) -> Callable[[], Any] | None:
     """Return a function that gives the lock's response, or `None` if the request is not for us.
 
@@ -78,7 +78,7 @@ async def _as_async(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _reply(request: Any, endpoint: str, path: str, models: CurrentModels) -> Reply | None:
+def _reply(request: Any, endpoint: str, path: str, models: CurrentAnswers) -> Reply | None:
     if path == _TELEMETRY:
         return Reply(404, {}) if answers_for(models, "") else None
     found = next(filter(None, (re.fullmatch(route, path) for route in _ROUTES)), None)
@@ -120,7 +120,7 @@ def _without_login(url: str) -> str:
 
 def reply_to(
     request: Any,
-    answers: ModelAnswers,
+    answers: Answers,
     download: DownloadOptions,
     *,
     name: str,
@@ -212,7 +212,7 @@ def _sibling(path: str, blob: Blob, with_hashes: bool) -> dict[str, Any]:
 
 def _file(
     request: Any,
-    answers: ModelAnswers,
+    answers: Answers,
     download: DownloadOptions,
     name: str,
     revision: str | None,

@@ -6,11 +6,11 @@ from types import ModuleType
 from typing import Any
 
 from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.patches.hub_callers import CurrentModels
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers
 from kernel_lock.hook.patches.patcher import Arguments, Original, Patcher
 
 
-def patch_hub_helpers(module: ModuleType, models: CurrentModels) -> None:
+def patch_hub_helpers(module: ModuleType, models: CurrentAnswers) -> None:
     """Make `has_file` and `list_repo_templates` of transformers answer from the lock.
 
     Offline they would look on disk, where a file that is not cached seems not to exist.
@@ -33,13 +33,13 @@ def patch_hub_helpers(module: ModuleType, models: CurrentModels) -> None:
     patcher.wrap("list_repo_templates", list_repo_templates)
 
 
-def patch_pipelines(module: ModuleType, models: CurrentModels) -> None:
+def patch_pipelines(module: ModuleType, models: CurrentAnswers) -> None:
     """Let `pipeline` look up a model's task offline too, since the lock knows it."""
     if is_offline_mode := getattr(module, "is_offline_mode", None):
         vars(module)["is_offline_mode"] = lambda: is_offline_mode() and not models()
 
 
-def patch_conversion(module: ModuleType, models: CurrentModels) -> None:
+def patch_conversion(module: ModuleType, models: CurrentAnswers) -> None:
     """Stop the search for a pull request with a converted copy of locked `.bin` weights."""
 
     def find_pull_request(original: Original, call: Arguments) -> Any:
@@ -51,7 +51,7 @@ def patch_conversion(module: ModuleType, models: CurrentModels) -> None:
     Patcher(module).wrap("get_conversion_pr_reference", find_pull_request)
 
 
-def patch_peft(module: ModuleType, models: CurrentModels) -> None:
+def patch_peft(module: ModuleType, models: CurrentAnswers) -> None:
     """Let PEFT find a base's configuration, by which it learns that embeddings were resized."""
 
     def file_exists(original: Original, call: Arguments) -> Any:
@@ -61,12 +61,12 @@ def patch_peft(module: ModuleType, models: CurrentModels) -> None:
     Patcher(sys.modules["peft"]).wrap("check_file_exists_on_hf_hub", file_exists)
 
 
-def patch_lora_names(module: ModuleType, models: CurrentModels) -> None:
+def patch_lora_names(module: ModuleType, models: CurrentAnswers) -> None:
     """Let diffusers choose a LoRA's file from the listing. Offline, it would demand a name."""
     vars(module)["HF_HUB_OFFLINE"] = False
 
 
-def patch_sglang(module: ModuleType, models: CurrentModels) -> None:
+def patch_sglang(module: ModuleType, models: CurrentAnswers) -> None:
     """Keep SGLang from following a locked model's refs in its `--download-dir`."""
 
     def find_snapshot(original: Original, call: Arguments) -> Any:
@@ -79,7 +79,7 @@ def patch_sglang(module: ModuleType, models: CurrentModels) -> None:
     Patcher(module).wrap("_find_local_hf_snapshot_dir_unlocked", find_snapshot, parameters)
 
 
-def patch_vllm(module: ModuleType, models: CurrentModels) -> None:
+def patch_vllm(module: ModuleType, models: CurrentAnswers) -> None:
     """Let vLLM prefer the copy of the weights in Mistral's format only if the job can get it.
 
     Otherwise it takes the copy that is carried, as stock does offline.
@@ -96,6 +96,6 @@ def patch_vllm(module: ModuleType, models: CurrentModels) -> None:
     Patcher(module).wrap("list_filtered_repo_files", list_files, {"model_name_or_path"})
 
 
-def _pin(models: CurrentModels, name: object, call: Arguments) -> Any:
+def _pin(models: CurrentAnswers, name: object, call: Arguments) -> Any:
     answers = models()
     return answers and answers.pin(str(name), call.get("revision"))

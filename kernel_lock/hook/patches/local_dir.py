@@ -23,7 +23,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.project.default_files import is_weights
 from kernel_lock.store.plain_folder import PlainFolder
-from kernel_lock.store.snapshots import MODEL_FILES, model_snapshot
+from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot
 from kernel_lock.text import short_list
 from kernel_lock.util.fs import files_below, read_chunks
 
@@ -47,7 +47,7 @@ class LocalDir:
         self._pin = pin
         self._download = download
         self._records = path / ".cache" / "huggingface" / "download"
-        self._snapshot = model_snapshot(pin, download.cache_dir)
+        self._snapshot = files_snapshot(pin, download.cache_dir)
         self._cache = fetching_cache(download, first=self._snapshot.cache_root)
         own = self._records.with_name("kernel-lock")
         self._folder = PlainFolder(path, own, self._cache.progress)
@@ -104,8 +104,8 @@ class LocalDir:
         return is_there and record is not None and record.digest == self._blob(path).digest
 
     def _fetch(self, paths: Sequence[str]) -> dict[Blob, Path]:
-        files = replace(self._snapshot.sets[MODEL_FILES], files={p: self._blob(p) for p in paths})
-        snapshot = replace(self._snapshot, sets={MODEL_FILES: files})
+        files = replace(self._snapshot.sets[CARRIED_FILES], files={p: self._blob(p) for p in paths})
+        snapshot = replace(self._snapshot, sets={CARRIED_FILES: files})
         return self._folder.fetch(self._cache, snapshot, files, {}) if paths else {}
 
     def _place(self, paths: Sequence[str], blobs: dict[Blob, Path]) -> None:

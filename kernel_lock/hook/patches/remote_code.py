@@ -15,14 +15,14 @@ from typing import Any
 import huggingface_hub
 
 from kernel_lock.errors import file_errors
-from kernel_lock.hook.model_answers import ModelAnswers
-from kernel_lock.hook.patches.hub_callers import CurrentModels
+from kernel_lock.hook.answers import Answers
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers
 from kernel_lock.hook.patches.patcher import Arguments, Original, Patcher
 from kernel_lock.store.snapshots import drop_bytecode
 from kernel_lock.util.fs import replacing, set_aside
 
 
-def patch_remote_code(module: ModuleType, models: CurrentModels) -> None:
+def patch_remote_code(module: ModuleType, models: CurrentAnswers) -> None:
     def get_cached_module_file(original: Original, call: Arguments) -> Any:
         copy = original(**call)
         if answers := models():
@@ -34,7 +34,7 @@ def patch_remote_code(module: ModuleType, models: CurrentModels) -> None:
     Patcher(package).wrap("get_cached_module_file", get_cached_module_file)
 
 
-def _repair_copies(answers: ModelAnswers, library: ModuleType, call: Arguments, copy: str) -> None:
+def _repair_copies(answers: Answers, library: ModuleType, call: Arguments, copy: str) -> None:
     """Replace each copy of this model's code that differs from the locked file."""
     name, revision = str(call["pretrained_model_name_or_path"]), call.get("revision")
     is_on_the_hub = not os.path.exists(name) and call.get("repo_type") in (None, "model")

@@ -2,6 +2,6 @@
 
 paths       location, layout
 checking    receipts, then scan, then verifier
-writing     install, writer, staging, model_folder
+writing     install, writer, staging, pinned_folder
 removing    records, prune
 """

@@ -11,7 +11,7 @@ from kernel_lock.remote.sink import Source, WrongBytesError
 from kernel_lock.settings import Verification
 from kernel_lock.store.cache.install import Installer, still_damaged
 from kernel_lock.store.cache.layout import Layout
-from kernel_lock.store.cache.model_folder import prepare_folder
+from kernel_lock.store.cache.pinned_folder import prepare_folder
 from kernel_lock.store.cache.receipts import (
     drop_receipts,
     has_stamp_receipt,

@@ -18,7 +18,7 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import is_bytecode
 from kernel_lock.lock.file_sets import Role, Snapshot
 from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_name
-from kernel_lock.store.cache.model_folder import remove_links
+from kernel_lock.store.cache.pinned_folder import remove_links
 from kernel_lock.store.cache.receipts import drop_blob_receipts, drop_receipts
 from kernel_lock.store.cache.records import BUILDS_FOLDER, FetchRecord, announced_removal
 from kernel_lock.store.cache.scan import Scan

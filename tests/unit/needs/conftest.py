@@ -6,7 +6,7 @@ from huggingface_hub import constants
 from kernel_lock.lock.blob import Blob
 from kernel_lock.remote.errors import NotFoundError
 from kernel_lock.remote.hub import Repo
-from kernel_lock.remote.hub_api import Commit, ModelFacts
+from kernel_lock.remote.hub_api import Commit, RepoFacts
 
 
 class FakeModels:
@@ -31,7 +31,7 @@ class FakeModels:
     def model(self, name, revision):
         if not (commit := self.commit(Repo("model", name), revision)):
             raise NotFoundError(f"there is no {name}@{revision}", "check it")
-        return ModelFacts(commit, "mit", None, None, ())
+        return RepoFacts(commit, "mit", None, None, ())
 
     def files(self, repo, commit):
         return ((path, Blob.of(each, "git-sha1")) for path, each in self.commits[commit].items())

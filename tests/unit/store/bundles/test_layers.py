@@ -9,7 +9,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.store.bundles.format import Tar, cached_files
 from kernel_lock.store.bundles.image import plan_layers
 from kernel_lock.store.cache.cache import Cache
-from kernel_lock.store.snapshots import kernel_snapshot, model_snapshot
+from kernel_lock.store.snapshots import files_snapshot, kernel_snapshot
 from tests.unit import make
 from tests.unit.remote.http.fake import FakeSource, pin_of
 from tests.unit.store.cache.support import ensure
@@ -69,7 +69,7 @@ def test_any_number_of_kernels_fits_and_an_update_changes_little(kernels):
 def model_files(shards, size):
     weights = {f"{n}.safetensors": Blob("sha256", f"{n:064x}", size) for n in range(shards)}
     pin = make.model(files="config.json tokenizer.json modeling.py")
-    snapshot = model_snapshot(replace(pin, files={**pin.files, **weights}))
+    snapshot = files_snapshot(replace(pin, files={**pin.files, **weights}))
     return cached_files(snapshot, list(snapshot.sets.values()))
 
 

@@ -10,9 +10,9 @@ from huggingface_hub import constants, scan_cache_dir
 
 from kernel_lock import limits
 from kernel_lock.commands.checks.verify import verify_cache
-from kernel_lock.hook import model_cache
+from kernel_lock.hook import checked_folders
+from kernel_lock.hook.checked_folders import CheckedFolders, cached_files
 from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.model_cache import ModelCache, cached_files
 from kernel_lock.lock.selection import Selection
 from kernel_lock.store import sources
 from kernel_lock.store.cache import prune as pruning
@@ -20,7 +20,7 @@ from kernel_lock.store.cache import verifier
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import Layout
 from kernel_lock.store.cache.scan import backdate
-from kernel_lock.store.snapshots import model_folder, model_snapshot
+from kernel_lock.store.snapshots import files_snapshot, pinned_folder
 from kernel_lock.store.sync import fetch_plans, snapshots_of
 from tests.unit.make import B, lock, model, refusal
 
@@ -65,7 +65,7 @@ def hashed(monkeypatch):
 
 @pytest.fixture
 def snapshot():
-    return Layout.of(model_snapshot(PIN)).snapshot
+    return Layout.of(files_snapshot(PIN)).snapshot
 
 
 def sync(hub, pin=PIN):
@@ -73,7 +73,7 @@ def sync(hub, pin=PIN):
 
 
 def read(*paths, pin=PIN, **options):
-    return ModelCache().folder(pin, paths, DownloadOptions(**options))
+    return CheckedFolders().folder(pin, paths, DownloadOptions(**options))
 
 
 def contents(folder):
@@ -103,7 +103,7 @@ def verify(hub=None):
 def test_a_job_gets_the_synced_folder_and_reads_no_weights(hub, hashed, snapshot):
     sync(hub)
     folder = read("config.json")
-    assert folder == model_folder(PIN) and folder.parts[-3:] == snapshot.parts[-3:]
+    assert folder == pinned_folder(PIN) and folder.parts[-3:] == snapshot.parts[-3:]
     assert contents(folder) == contents(snapshot) == FILES and not hashed
 
 
@@ -130,7 +130,7 @@ def test_a_file_that_was_put_into_the_folder_is_reported_and_moved_out_but_never
     hub, cache_root
 ):
     sync(hub)
-    put(model_folder(PIN) / "model.safetensors", b"stray")
+    put(pinned_folder(PIN) / "model.safetensors", b"stray")
     assert verify() == [("damaged", ": model.safetensors is stray")]
     assert contents(read("config.json")) == FILES
     prune([cache_root], [], 0)
@@ -171,36 +171,36 @@ def test_a_new_commit_with_the_same_weights_neither_fetches_nor_reads_them(hub, 
 def test_a_cache_that_was_moved_still_serves(hub, cache_root, tmp_path, monkeypatch):
     sync(hub)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache_root.rename(tmp_path / "moved")))
-    assert contents(model_folder(PIN)) == FILES
+    assert contents(pinned_folder(PIN)) == FILES
 
 
 def test_a_cache_that_takes_no_folder_of_ours_still_shows_only_verified_files(snapshot, cache_root):
     for path, content in FILES.items():
         put(snapshot / path, content)
-    put(Layout.of(model_snapshot(PIN)).own / "pinned", b"no folder can be made here")
+    put(Layout.of(files_snapshot(PIN)).own / "pinned", b"no folder can be made here")
     assert read(*FILES) == snapshot
     put(snapshot / "model.safetensors", b"theirs")
     folder = read(*FILES)
     assert contents(folder) == FILES and not folder.is_relative_to(cache_root)
-    assert model_folder(PIN) == folder
+    assert pinned_folder(PIN) == folder
 
 
 def test_a_cleared_cache_is_filled_again_within_one_process(cache_root):
-    job = ModelCache()
+    job = CheckedFolders()
     job.folder(PIN, ["a.bin"], DownloadOptions())
     shutil.rmtree(cache_root)
     assert (job.folder(PIN, ["a.bin"], DownloadOptions()) / "a.bin").read_bytes() == FILES["a.bin"]
 
 
 def test_junk_that_turns_up_in_the_folder_is_set_aside_before_that_file_is_read(cache_root):
-    job = ModelCache()
+    job = CheckedFolders()
     put(job.folder(PIN, ["config.json"], DownloadOptions()) / "a.bin", b"junk")
     assert (job.folder(PIN, ["a.bin"], DownloadOptions()) / "a.bin").read_bytes() == FILES["a.bin"]
     assert kept(cache_root) == {"a.bin": b"junk"}
 
 
 def test_a_file_that_another_rank_has_fetched_since_is_found_and_not_fetched_again(hub):
-    job = ModelCache()
+    job = CheckedFolders()
     job.folder(PIN, ["config.json"], DownloadOptions())
     theirs = read("a.bin")
     assert cached_files(PIN, ["a.bin", "b.bin"], DownloadOptions()) == ["a.bin"]
@@ -216,12 +216,12 @@ def test_weights_that_were_saved_over_the_locked_ones_are_kept(
     hub, cache_root, snapshot, saved_by, place, then, caplog
 ):
     sync(hub)
-    weights = (model_folder(PIN) if place == "folder" else snapshot) / "a.bin"
+    weights = (pinned_folder(PIN) if place == "folder" else snapshot) / "a.bin"
     if saved_by == "replacing the link":
         weights.unlink()
     put(weights, b"t" * 200)
     then(hub)
-    assert contents(model_folder(PIN)) == FILES and kept(cache_root) == {"a.bin": b"t" * 200}
+    assert contents(pinned_folder(PIN)) == FILES and kept(cache_root) == {"a.bin": b"t" * 200}
     assert str(next(cache_root.rglob("set-aside/*/a.bin"))) in caplog.text
 
 
@@ -257,9 +257,9 @@ def test_a_copy_that_turned_links_into_files_loses_and_sets_aside_nothing(
 
 def test_a_model_that_is_asked_for_by_two_revisions_is_checked_once(hub, monkeypatch):
     sync(hub)
-    job = ModelCache()
+    job = CheckedFolders()
     folder = job.folder(PIN, ["a.bin"], DownloadOptions())
-    monkeypatch.delattr(model_cache, "is_warm")
+    monkeypatch.delattr(checked_folders, "is_warm")
     assert job.folder(replace(PIN, files={**PIN.files}), ["b.bin"], DownloadOptions()) == folder
 
 
@@ -313,6 +313,6 @@ def test_prune_leaves_a_commit_that_stock_has_a_ref_to(hub, cache_root, snapshot
 
 def test_prune_keeps_a_file_that_was_edited_since_the_fetch(hub, cache_root):
     sync(hub)
-    put(model_folder(PIN) / "config.json", b"{1}")
+    put(pinned_folder(PIN) / "config.json", b"{1}")
     assert len(prune([cache_root], [], 0).removed) == 1
     assert kept(cache_root) == {"config.json": b"{1}"} and not any(cache_root.glob("*/blobs/*"))

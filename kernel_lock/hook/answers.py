@@ -8,28 +8,28 @@ from pathlib import Path
 
 from kernel_lock.errors import KernelLockError, ModelFileError
 from kernel_lock.hook import started_with
+from kernel_lock.hook.checked_folders import CheckedFolders
 from kernel_lock.hook.fetching import DownloadOptions
 from kernel_lock.hook.job_cache import JobCache, point_at
 from kernel_lock.hook.job_lock import JobLock, Reporter
-from kernel_lock.hook.model_cache import ModelCache
 from kernel_lock.hook.report import report_model, warn_once
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.lock.spec import Kind, Spec
 from kernel_lock.settings import Settings
 from kernel_lock.store.cache.records import note_user
-from kernel_lock.store.snapshots import model_snapshot
+from kernel_lock.store.snapshots import files_snapshot
 from kernel_lock.text import short_list
 
 _FILES_IN_A_HINT = 8
 _MEDIA = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".wav", ".mp3", ".flac", ".mp4", ".pdf")
 
 
-class ModelAnswers:
+class Answers:
     """The lock's answers to requests about models, in place of the Hub's."""
 
     def __init__(self, lock: JobLock, reporter: Reporter) -> None:
         self._lock = lock
-        self._cache = ModelCache()
+        self._cache = CheckedFolders()
         self._job_cache = JobCache(lock, self._cache)
         self._is_in_job_cache = False
         self.reporter = reporter
@@ -50,7 +50,7 @@ class ModelAnswers:
         """Return a model's pin for `main`, else for another revision, or `None` if it has none."""
         if pin := self.pin(name, None):
             return pin
-        others = self._lock.current.models_named(name)
+        others = self._lock.current.pins_named(name)
         return self.pin(name, others[0].spec.ref) if others else None
 
     def allows_unlocked(self, name: str) -> bool:
@@ -123,7 +123,7 @@ class ModelAnswers:
         self._warn_if_not_carried(pin, paths)
         if paths and report_model(pin):
             self.reporter.event("model", pin.spec, pin.commit)
-            note_user(model_snapshot(pin), self._lock.path)
+            note_user(files_snapshot(pin), self._lock.path)
 
     def _warn_if_not_carried(self, pin: FilesPin, paths: Collection[str]) -> None:
         others = [path for path in paths if path in pin.other_files]
@@ -173,7 +173,7 @@ class ModelAnswers:
         return lock.leaves_unlocked(name)
 
     def _unlocked_model(self, spec: Spec, paths: Sequence[str]) -> KernelLockError:
-        others = [pin.spec for pin in self._lock.current.models_named(spec.repo)]
+        others = [pin.spec for pin in self._lock.current.pins_named(spec.repo)]
         instead = f", which has {short_list(others)}" if others else ""
         is_media = len(paths) == 1 and paths[0].lower().endswith(_MEDIA)
         add = self._how_to_add(spec, *(["--only", *paths] if is_media else ["--files"]))

@@ -28,7 +28,7 @@ _PINNED = "pinned"
 _REMEDY = "run `kernel-lock sync` as a user who can write to the cache, or set TMPDIR"
 
 
-class ModelFolder:
+class PinnedFolder:
     """One location of a model's folder. Libraries parse its path, so it ends like a snapshot's."""
 
     def __init__(self, layout: Layout, files: FileSet, own: Path) -> None:
@@ -108,14 +108,14 @@ def prepare_folder(
     `files` is the model's set of carried files.
     """
 
-    def prepared(folder: ModelFolder) -> Path:
+    def prepared(folder: PinnedFolder) -> Path:
         folder.unlink(withdrawn)
         folder.move_out_strays(spared=verified)
         folder.link(verified)
         return folder.path
 
     with suppress(OSError):
-        return prepared(ModelFolder(layout, files, layout.own))
+        return prepared(PinnedFolder(layout, files, layout.own))
     # Prefer the snapshot to a temporary folder, since every node has the snapshot's path.
     if _holds_only(layout.snapshot, verified):
         return layout.snapshot
@@ -160,15 +160,15 @@ def remove_links(layout: Layout) -> None:
             remove_empty_folders(Path(top))
 
 
-def _places(layout: Layout, files: FileSet) -> Iterator[ModelFolder]:
+def _places(layout: Layout, files: FileSet) -> Iterator[PinnedFolder]:
     """Yield the folder in the cache, and then one for a cache that can't be written."""
-    yield ModelFolder(layout, files, layout.own)
+    yield PinnedFolder(layout, files, layout.own)
     if private := private_folder():
         cache = hashlib.sha256(os.fsencode(layout.root)).hexdigest()[:16]
-        yield ModelFolder(layout, files, private / "models" / cache)
+        yield PinnedFolder(layout, files, private / "models" / cache)
 
 
-def _most_complete(layout: Layout, files: FileSet) -> ModelFolder:
+def _most_complete(layout: Layout, files: FileSet) -> PinnedFolder:
     return max(_places(layout, files), key=lambda folder: sum(folder.entries().values()))
 
 

@@ -13,9 +13,9 @@ from kernel_lock.lock.file_sets import FileSet, Snapshot
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.settings import Settings
 from kernel_lock.store.cache.layout import Layout
-from kernel_lock.store.cache.model_folder import extend_folder, linked_files, prepare_folder
+from kernel_lock.store.cache.pinned_folder import extend_folder, linked_files, prepare_folder
 from kernel_lock.store.cache.receipts import is_warm
-from kernel_lock.store.snapshots import MODEL_FILES, model_cache_root, model_snapshot, other_files
+from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot, hub_cache_root, other_files
 
 
 class CheckedFolder(NamedTuple):
@@ -23,7 +23,7 @@ class CheckedFolder(NamedTuple):
     verified: frozenset[str]
 
 
-class ModelCache:
+class CheckedFolders:
     """The verified folder of each model, remembered because a library asks again for each shard."""
 
     def __init__(self) -> None:
@@ -56,20 +56,20 @@ class ModelCache:
 
 def cached_files(pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> list[str]:
     """Return those of these files that the cache has. They are not verified."""
-    snapshot = Layout.of(model_snapshot(pin, download.cache_dir)).snapshot
+    snapshot = Layout.of(files_snapshot(pin, download.cache_dir)).snapshot
     return [path for path in paths if os.path.exists(f"{snapshot}/{path}")]
 
 
 def _key(pin: FilesPin, download: DownloadOptions) -> object:
-    return download.cache_dir or model_cache_root(), pin.repo, pin.commit, pin.excluded
+    return download.cache_dir or hub_cache_root(), pin.repo, pin.commit, pin.excluded
 
 
 def _check_folder(
     pin: FilesPin, paths: Collection[str], download: DownloadOptions | None
 ) -> CheckedFolder:
     """Verify these files and all that the folder has already. With no `download`, fetch none."""
-    snapshot = model_snapshot(pin, download and download.cache_dir)
-    layout, carried = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
+    snapshot = files_snapshot(pin, download and download.cache_dir)
+    layout, carried = Layout.of(snapshot), snapshot.sets[CARRIED_FILES]
     linked = linked_files(layout, carried)
     present = {path for path in linked if os.path.exists(f"{layout.snapshot}/{path}")}
     verified = _ensure(pin, snapshot, {*paths, *(present & pin.files.keys())}, download)
@@ -84,9 +84,9 @@ def _check_folder(
 def _add_files(
     pin: FilesPin, paths: set[str], download: DownloadOptions, checked: CheckedFolder
 ) -> CheckedFolder:
-    snapshot = model_snapshot(pin, download.cache_dir)
+    snapshot = files_snapshot(pin, download.cache_dir)
     new = _ensure(pin, snapshot, paths, download)
-    if extend_folder(Layout.of(snapshot), snapshot.sets[MODEL_FILES], checked.path, new):
+    if extend_folder(Layout.of(snapshot), snapshot.sets[CARRIED_FILES], checked.path, new):
         return CheckedFolder(checked.path, checked.verified | new)
     return _check_folder(pin, checked.verified | new, download)
 
@@ -95,12 +95,12 @@ def _ensure(
     pin: FilesPin, snapshot: Snapshot, paths: set[str], download: DownloadOptions | None
 ) -> set[str]:
     """Verify or fetch these files, and return them with any others that were verified too."""
-    layout, carried = Layout.of(snapshot), snapshot.sets[MODEL_FILES]
+    layout, carried = Layout.of(snapshot), snapshot.sets[CARRIED_FILES]
     if _is_warm(layout, carried):
         wanted = carried
     else:
         wanted = carried.only(paths & carried.files.keys())
-        if download and snapshot.cache_root == model_cache_root():
+        if download and snapshot.cache_root == hub_cache_root():
             wanted = _with_small_files(layout, carried, wanted, download)
         _ensure_set(snapshot, wanted, download)
     others = other_files(pin, paths)
@@ -110,7 +110,7 @@ def _ensure(
 
 def _ensure_set(snapshot: Snapshot, files: FileSet, download: DownloadOptions | None) -> None:
     if files.files and not _is_warm(Layout.of(snapshot), files):
-        shared = model_cache_root()
+        shared = hub_cache_root()
         first = shared if snapshot.cache_root != shared else None
         cache = fetching_cache(download, first) if download else checking_cache()
         cache.ensure(snapshot, [files])
