@@ -1,4 +1,4 @@
-"""A lock file for Hugging Face kernels and models.
+"""A lock file for Hugging Face kernels, models and data sets.
 
 The names in `__all__` are the whole public API. They load on first use, because
 this module can run at interpreter start.
@@ -11,9 +11,11 @@ __all__ = [
     "KernelLockError",
     "LoadedKernel",
     "ModelFileError",
+    "PinRead",
     "activate",
     "diagnose",
     "loaded",
+    "pins_read",
     "sync",
 ]
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from kernel_lock.api import diagnose, sync
     from kernel_lock.errors import Finding, KernelLockError, ModelFileError
     from kernel_lock.hook.activation import activate
-    from kernel_lock.hook.report import LoadedKernel, loaded
+    from kernel_lock.hook.report import LoadedKernel, PinRead, loaded, pins_read
     from kernel_lock.version import __version__ as __version__
 else:
     _MODULES = {
@@ -30,10 +32,12 @@ else:
         "KernelLockError": "errors",
         "LoadedKernel": "hook.report",
         "ModelFileError": "errors",
+        "PinRead": "hook.report",
         "__version__": "version",
         "activate": "hook.activation",
         "diagnose": "api",
         "loaded": "hook.report",
+        "pins_read": "hook.report",
         "sync": "api",
     }
 

@@ -37,8 +37,12 @@ class UnavailableError(KernelLockError):
     """A failure to reach a server. The same request may succeed later."""
 
 
+class ForbiddenError(KernelLockError):
+    """A commit that may not be locked. `update` catches it, and keeps the old pin if it can."""
+
+
 class ModelFileError(_Explained):
-    """A refusal of a file that a locked model does have.
+    """A refusal of a file that a locked model, data set or metric does have.
 
     Libraries catch `Exception` around a download and go on without the file, with default settings
     or random weights. So, like `KeyboardInterrupt`, this is no `Exception`.

@@ -6,7 +6,8 @@ from typing import Literal, TypeVar, get_args
 
 from kernel_lock.errors import KernelLockError
 
-# Private. Set by `run --record` for its job, to `files` if models are recorded too.
+# Private. Set by `run --record` for its job, to `files` if it also records the kinds that the lock
+# has no pin of.
 RECORD_VARIABLE = "_KERNEL_LOCK_RECORD"
 # Private. Set by `tune` to the folder for its job's records.
 TUNE_VARIABLE = "_KERNEL_LOCK_TUNE"

@@ -27,6 +27,12 @@ RELEASES = {
     NEWEST: [],
 }
 TRANSFORMERS = {"0.12": "5.12", "0.16": "5.17", NEWEST: "5.27"}
+# The newest release is the one installed here.
+DATASETS = {
+    "3.6": ["datasets==3.6.0", "huggingface-hub==1.10.*"],
+    "4.8": ["datasets==4.8.5", "huggingface-hub==1.33.*"],
+    "5.2": [],
+}
 # Each has only what it imports on the way to a model's tensors. The rest needs a GPU.
 SERVERS = {
     "vllm": """
@@ -63,6 +69,12 @@ def pip_install(python, *arguments):
 def with_release(release):
     """Return a Python with this release of `kernels`, and this clone's kernel-lock."""
     return sys.executable if release == NEWEST else _with(release, RELEASES[release])
+
+
+@cache
+def with_datasets(release):
+    """Return a Python with this release of `datasets`, and this clone's kernel-lock."""
+    return _with(f"datasets-{release}", DATASETS[release]) if DATASETS[release] else sys.executable
 
 
 @cache

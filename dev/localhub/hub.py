@@ -23,14 +23,15 @@ TOKEN = "hf_localhubsecret"
 
 # Old models have names with no publisher, such as `gpt2`.
 _NAMES = (r"(?P<name>[^/]+/[^/]+?)", r"(?P<name>[^/]+?)")
+_TYPES = "kernel|dataset|space"
 _ROUTES = [
     (family, re.compile(pattern.replace("NAME", name)))
     for name in _NAMES
     for family, pattern in {
-        "cached file": r"/api/resolve-cache/(?P<type>kernel|model)s/NAME/(?P<route>.+)",
-        "api": r"/api/(?P<type>kernel|model)s/NAME(?P<route>/.*|)",
-        "file": r"(?:/(?P<type>kernel)s)?/NAME/resolve/(?P<route>.+)",
-        "git": r"(?:/(?P<type>kernel)s)?/NAME\.git/(?P<route>git-upload-pack)",
+        "cached file": rf"/api/resolve-cache/(?P<type>model|{_TYPES})s/NAME/(?P<route>.+)",
+        "api": rf"/api/(?P<type>model|{_TYPES})s/NAME(?P<route>/.*|)",
+        "file": rf"(?:/(?P<type>{_TYPES})s)?/NAME/resolve/(?P<route>.+)",
+        "git": rf"(?:/(?P<type>{_TYPES})s)?/NAME\.git/(?P<route>git-upload-pack)",
     }.items()
 ]
 _OVERVIEW = re.compile(r"/api/organizations/([^/]+)/overview")

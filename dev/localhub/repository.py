@@ -18,7 +18,10 @@ Files = Mapping[str, bytes | Path]
 Listing = list[tuple[str, "File | None"]]
 """Each path with its file, or with `None` for a folder."""
 
-_LARGE_SUFFIXES = (".so", ".bin", ".zip", ".safetensors", ".gguf", ".onnx", ".h5", ".pt")
+_LARGE_SUFFIXES = (
+    *(".so", ".bin", ".zip", ".safetensors", ".gguf", ".onnx", ".h5", ".pt"),
+    *(".arrow", ".gz", ".parquet", ".tar"),
+)
 _CHUNK_BYTES = 1 << 20
 # No configuration of the user's, and no clock: the same files make the same commit anywhere.
 _GIT = (

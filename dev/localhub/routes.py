@@ -66,7 +66,7 @@ def _sibling(path: str, file: File, with_blob: bool) -> dict[str, Any]:
 
 
 def _card_facts(commit: Commit) -> dict[str, Any]:
-    """Return what the Hub derives from the YAML header of a model's README.md."""
+    """Return what the Hub derives from the YAML header of a repository's README.md."""
     readme = commit.files.get("README.md")
     header = readme and re.match(rb"---\n(.*?)\n---", readme.in_git, re.DOTALL)
     if not header:
@@ -112,7 +112,7 @@ class Routes:
         repo = self._repo
         info: dict[str, Any] = {"id": repo.name, "sha": commit, "private": repo.private}
         info["gated"] = "auto" if repo.gated else False
-        if self._kind == "model" and commit:
+        if self._kind != "kernel" and commit:
             facts, blobs = repo.commits[commit], self._flag("blobs")
             info |= _card_facts(facts)
             info["siblings"] = [_sibling(*each, blobs) for each in sorted(facts.files.items())]

@@ -26,17 +26,20 @@ if TYPE_CHECKING:
 
 
 _KERNELS_COMMANDS = ("kernels.cli", "kernels._internals.cli")
-# A library's module, and the function in `patches/` that patches it.
+# A library's module, and the function in `patches/` that patches it. These patches pass every call
+# on until the lock holds their kind, which it may gain while a notebook runs.
 _HUB_PATCHES = {
     "huggingface_hub": "hub.check_layout",
     "huggingface_hub.file_download": "hub.patch_file_download",
     "huggingface_hub._snapshot_download": "hub.patch_snapshot_download",
     "huggingface_hub.hf_api": "hub.patch_api",
-    "huggingface_hub.hf_file_system": "hub.patch_file_system",
+    "huggingface_hub.hf_file_system": "hub_file_system.patch_file_system",
     "huggingface_hub.utils._xet": "hub.patch_xet",
     "huggingface_hub.utils._http": "hub.patch_http",
+    "datasets.load": "datasets.patch_datasets",
+    "evaluate.loading": "evaluate.patch_evaluate",
 }
-# Patched only once the lock may hold models.
+# Patched only once the lock holds models.
 _LIBRARY_PATCHES = {
     "transformers.utils.hub": "libraries.patch_hub_helpers",
     "transformers.pipelines": "libraries.patch_pipelines",
@@ -48,7 +51,7 @@ _LIBRARY_PATCHES = {
     "sglang.srt.model_loader.weight_utils": "libraries.patch_sglang",
     "vllm.transformers_utils.repo_utils": "libraries.patch_vllm",
 }
-_MODEL_PATCHES = _HUB_PATCHES | _LIBRARY_PATCHES
+_FILE_PATCHES = _HUB_PATCHES | _LIBRARY_PATCHES
 _HUB_SETTINGS = "huggingface_hub.constants"
 _RECORD_VARIABLE = "_KERNEL_LOCK_RECORD"  # As in `settings`, which is too heavy to import here.
 
@@ -66,9 +69,9 @@ class Hook:
         self.start_failure: Exception | None = None
         """An error from interpreter start, with which every request is refused."""
         self._sessions: dict[str, Session] = {}
-        self._covers_models: bool | None = None
+        self._covers_files: bool | None = None
         self._is_command = False
-        self._patched_for_models: dict[str, object] = {}
+        self._patched_for_files: dict[str, object] = {}
 
     @property
     def default_location(self) -> str | None:
@@ -79,7 +82,7 @@ class Hook:
     def switch_on(self, location: str) -> None:
         is_first = self.location is None
         self.location, self.start_failure = location, None
-        self._sessions, self._covers_models = {}, None
+        self._sessions, self._covers_files = {}, None
         if is_first:
             atexit.register(self._fail_if_bypassed)
             when_imported(
@@ -89,7 +92,7 @@ class Hook:
                     **dict.fromkeys(_KERNELS_COMMANDS, self._exempt_commands),
                     "diffusers.models.attention_dispatch": self._patch_diffusers,
                     "ray": self._patch_ray,
-                    **dict.fromkeys(_MODEL_PATCHES, self._patch_for_models),
+                    **dict.fromkeys(_FILE_PATCHES, self._patch_for_files),
                     **self._load_watchers(),
                 }
             )
@@ -104,7 +107,7 @@ class Hook:
         return load_watchers(self.session)
 
     def stand_aside(self) -> None:
-        """Leave models and the cache alone in this process, which is a command and not a job."""
+        """Leave all but kernels alone in this process, which is a command and not a job."""
         self._is_command = True
         leave_job_cache()
         if settings := sys.modules.get(_HUB_SETTINGS):
@@ -123,25 +126,28 @@ class Hook:
             self._sessions.setdefault(self.location, session)  # Threads may get here together.
         return self._sessions[self.location]
 
-    def models(self) -> Answers | None:
-        """Return the lock's answers about models, or `None` if the lock covers no model."""
-        if self._covers_models is False and self._has_gained_models():
-            self._covers_models = True
+    def answers(self, repo_type: str = "model") -> Answers | None:
+        """Return the lock's answers about a type of repository, or `None` if it holds none."""
+        if self._covers_files is False and self._has_gained_files():
+            self._covers_files = True
             self.catch_up()
-        return self.session().models if self.covers_models() else None
+        answers = self.session().answers(repo_type) if self.covers_files() else None
+        if answers and self.session().job_cache.is_outdated:
+            self.catch_up()
+        return answers
 
-    def covers_models(self) -> bool:
+    def covers_files(self) -> bool:
         if self.location is None or self._is_command:
             return False
-        if self._covers_models is None:
-            self._covers_models = (
+        if self._covers_files is None:
+            self._covers_files = (
                 self.start_failure is not None
                 or os.environ.get(_RECORD_VARIABLE) == "files"
-                or started_with.may_hold_models(self.location)
+                or started_with.may_hold_files(self.location)
             )
-        return self._covers_models
+        return self._covers_files
 
-    def _has_gained_models(self) -> bool:
+    def _has_gained_files(self) -> bool:
         """Tell whether `add --files` has run since the process started, as beside a notebook."""
         assert self.location is not None
         lock = locate_lock(self.location) or self.location
@@ -153,28 +159,31 @@ class Hook:
             return
         if settings := sys.modules.get(_HUB_SETTINGS):
             self._choose_cache(settings)
-        for module in filter(None, map(sys.modules.get, _MODEL_PATCHES)):
-            self._patch_for_models(module)
+        for module in filter(None, map(sys.modules.get, _FILE_PATCHES)):
+            self._patch_for_files(module)
 
     def _choose_cache(self, settings: ModuleType) -> None:
         """Point `huggingface_hub` at the job's own cache, before any reader learns its path."""
         root = getattr(settings, "HF_HUB_CACHE", "")
-        if self.covers_models() or shared_cache(root) != root:
+        if self.covers_files() or shared_cache(root) != root:
             from kernel_lock.hook import job_cache
             from kernel_lock.hook.patches.hub_callers import is_hf_command
 
             job_cache.follow_hf_home()
-            if self.covers_models() and not is_hf_command():
-                self.session().models.enter_job_cache()
+            if self.covers_files() and not is_hf_command():
+                self.session().job_cache.enter()
             else:
                 job_cache.point_at(None)
 
-    def _patch_for_models(self, module: ModuleType) -> None:
+    def _patch_for_files(self, module: ModuleType) -> None:
         # A reloaded module has new functions, and a new spec.
-        is_patched = self._patched_for_models.get(module.__name__) is module.__spec__
-        if not is_patched and (module.__name__ in _HUB_PATCHES or self.covers_models()):
-            self._patched_for_models[module.__name__] = module.__spec__
-            _find_patch(module.__name__)(module, self.models)
+        is_needed = module.__name__ in _HUB_PATCHES or self._holds_models()
+        if is_needed and self._patched_for_files.get(module.__name__) is not module.__spec__:
+            self._patched_for_files[module.__name__] = module.__spec__
+            _find_patch(module.__name__)(module, self.answers)
+
+    def _holds_models(self) -> bool:
+        return self.covers_files() and self.session().answers("model") is not None
 
     def _fail_if_bypassed(self) -> None:
         """End with an error if a library was loaded without `importlib`, and so ran unlocked."""
@@ -183,8 +192,8 @@ class Hook:
             ["kernels"] if "get_kernel" in names and "_kernel_lock_patched" not in names else []
         )
         downloads = "huggingface_hub.file_download"
-        is_unpatched = sys.modules.get(downloads) and downloads not in self._patched_for_models
-        if is_unpatched and self.covers_models():
+        is_unpatched = sys.modules.get(downloads) and downloads not in self._patched_for_files
+        if is_unpatched and self.covers_files():
             bypassed.append("huggingface_hub")
         if bypassed:
             from kernel_lock.hook.report import abort
@@ -221,10 +230,10 @@ hook = Hook()
 
 
 def _find_patch(library_module: str) -> Callable[..., None]:
-    """Import and return the function that patches a library's module for models."""
+    """Import and return the function that patches a library's module."""
     from importlib import import_module
 
-    module, _, function = _MODEL_PATCHES[library_module].partition(".")
+    module, _, function = _FILE_PATCHES[library_module].partition(".")
     patches = import_module(f".patches.{module}", __spec__.parent)
     patch: Callable[..., None] = getattr(patches, function)
     return patch

@@ -1,4 +1,4 @@
-"""A job's verified model files in the shared cache. Each process checks a file once."""
+"""A job's verified files in the shared cache. Each process checks a file once."""
 
 import os
 from collections.abc import Collection
@@ -24,7 +24,7 @@ class CheckedFolder(NamedTuple):
 
 
 class CheckedFolders:
-    """The verified folder of each model, remembered because a library asks again for each shard."""
+    """The verified folder of each pin, remembered because a library asks again for each shard."""
 
     def __init__(self) -> None:
         self._checked: dict[object, CheckedFolder] = {}
@@ -49,7 +49,7 @@ class CheckedFolders:
             self._checked[_key(pin, download)] = _check_folder(pin, pin.files, None)
 
     def whole_folder(self, pin: FilesPin) -> CheckedFolder | None:
-        """Return the model's folder, if this process has verified all the carried files there."""
+        """Return the pin's folder, if this process has verified all the carried files there."""
         checked = self._checked.get(_key(pin, DownloadOptions()))
         return checked if checked and pin.files.keys() <= checked.verified else None
 
@@ -61,7 +61,8 @@ def cached_files(pin: FilesPin, paths: Collection[str], download: DownloadOption
 
 
 def _key(pin: FilesPin, download: DownloadOptions) -> object:
-    return download.cache_dir or hub_cache_root(), pin.repo, pin.commit, pin.excluded
+    root = download.cache_dir or hub_cache_root()
+    return root, pin.repo_type, pin.repo, pin.commit, pin.excluded
 
 
 def _check_folder(
@@ -131,7 +132,7 @@ def _is_warm(layout: Layout, files: FileSet) -> bool:
 def _with_small_files(
     layout: Layout, carried: FileSet, wanted: FileSet, download: DownloadOptions
 ) -> FileSet:
-    """Return `wanted`, plus the model's small files if any wanted file has to be fetched.
+    """Return `wanted`, plus the pin's small files if any wanted file has to be fetched.
 
     One request brings all the small files, and the job is likely to read them next.
     """

@@ -1,6 +1,6 @@
 """The job's own Hugging Face cache, for readers that look at the folders themselves.
 
-It has the standard layout, with refs at the pins. A model appears there once all its carried files
+It has the standard layout, with refs at the pins. A pin appears there once all its carried files
 are verified, so such a reader finds the pin or nothing. It holds only links, so it is cheap to make
 on each node. Repositories that the lock doesn't cover are linked to the shared cache.
 """
@@ -18,8 +18,9 @@ from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.checked_folders import CheckedFolder, CheckedFolders
 from kernel_lock.hook.job_lock import JobLock
 from kernel_lock.lock.pins import FilesPin, Lock
+from kernel_lock.lock.spec import KIND_OF_FILES
 from kernel_lock.settings import Settings
-from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_folder, repo_name
+from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_folder, repo_name, repo_type
 from kernel_lock.store.cache.location import follows_hf_home, job_cache_path, leave_job_cache
 from kernel_lock.store.cache.records import note_user
 from kernel_lock.store.snapshots import files_snapshot, hub_cache_root
@@ -38,19 +39,20 @@ _Entries = Mapping[str, Path | str]
 """The content of a repository's folder: the target of each link, and the text of each ref."""
 # With no temporary folder, readers find nothing, and fall back on the functions that we answer.
 _NOWHERE = f"{os.devnull}/kernel-lock-0"
+_UNREADABLE = Lock()
 _DERIVED = ("refs", ".no_exist", "trees")
 
 
 class JobCache:
-    def __init__(self, lock: JobLock, models: CheckedFolders) -> None:
+    def __init__(self, lock: JobLock) -> None:
+        self.folders = CheckedFolders()
         self._lock = lock
-        self._models = models
         self._prepared: tuple[Path, Lock] | None = None
         self._published: dict[CheckedFolder, dict[Path, str]] = {}
         """The text of the refs of each published folder."""
 
     def prepare(self) -> Path:
-        """Verify what the shared cache has of the models, update the job's cache, and return it."""
+        """Verify what the shared cache has of the pins, update the job's cache, and return it."""
         lock = self._current_lock()
         root = self._root_for(lock)
         self._prepared = root, lock
@@ -58,14 +60,19 @@ class JobCache:
         for name, pins in self._pins_by_folder(lock).items():
             for pin in pins:
                 with suppress(KernelLockError, OSError):  # Raised again when the job asks.
-                    self._models.check_if_whole(pin)
+                    self.folders.check_if_whole(pin)
             self._write(root, name, pins)
         with suppress(OSError):
             _link_uncovered_repos(root, lock)
         return root
 
-    def is_for(self, lock: Lock) -> bool:
-        return self._prepared is not None and self._prepared[1] is lock
+    def enter(self) -> None:
+        point_at(self.prepare())
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the lock has been read again since the cache was prepared."""
+        return self._prepared is not None and self._prepared[1] is not self._current_lock()
 
     @property
     def is_bypassed(self) -> bool:
@@ -73,8 +80,8 @@ class JobCache:
         return self._prepared is not None and str(self._prepared[0]) != str(constants.HF_HUB_CACHE)
 
     def publish(self, pin: FilesPin) -> None:
-        """Link what this process has verified of a model, once that has all the carried files."""
-        if not (folder := self._models.whole_folder(pin)):
+        """Link what this process has verified of a pin, once that has all the carried files."""
+        if not (folder := self.folders.whole_folder(pin)):
             return
         # Any program that downloads into this cache moves a ref.
         refs = self._published.get(folder)
@@ -88,33 +95,34 @@ class JobCache:
     def _current_lock(self) -> Lock:
         with suppress(KernelLockError):
             return self._lock.current
-        return Lock()
+        return _UNREADABLE
 
     def _root_for(self, lock: Lock) -> Path:
         """Return the cache's path, which jobs share if they would put the same into it."""
-        models = [
+        contents = [
             (name, str(pin.spec), pin.commit, sorted(pin.files), sorted(pin.excluded))
             for name, pins in sorted(self._pins_by_folder(lock).items())
             for pin in pins
         ]
-        content = repr([[*map(str, lock.models)], models, lock.unlocked_models, _allows_unlocked()])
+        unlocked = [sorted(lock.unlocked.items()), _allows_unlocked()]
+        content = repr([[spec.title for spec in lock.file_pins], contents, unlocked])
         key = hashlib.sha256(content.encode()).hexdigest()[:16]
         return Path(job_cache_path(str(private_folder() or _NOWHERE), key, str(hub_cache_root())))
 
     def _pins_by_folder(self, lock: Lock) -> dict[str, list[FilesPin]]:
         folders: dict[str, list[FilesPin]] = {}
-        for spec, named in lock.models.items():
+        for spec, named in lock.file_pins.items():
             pin = None
             with suppress(KernelLockError):  # It has moved since the job started.
-                pin = self._lock.model_for(spec)
-            for name in {repo_folder("model", each) for each in (spec.repo, named.repo)}:
+                pin = self._lock.files_for(spec)
+            for name in {repo_folder(named.repo_type, each) for each in (spec.repo, named.repo)}:
                 folders.setdefault(name, []).extend([pin] if pin else [])
         return folders
 
     def _write(self, root: Path, name: str, pins: list[FilesPin]) -> None:
         entries: dict[str, Path | str] = {}
         for pin in pins:
-            if folder := self._models.whole_folder(pin):
+            if folder := self.folders.whole_folder(pin):
                 refs = self._published.setdefault(folder, {})
                 note_user(files_snapshot(pin), self._lock.path)
                 entries["blobs"] = Layout.of(files_snapshot(pin)).blobs
@@ -213,9 +221,11 @@ def _link_uncovered_repos(root: Path, lock: Lock) -> None:
     present = set(os.listdir(root))
     allows_unlocked = _allows_unlocked()
     for path in children(hub_cache_root()):
-        kind, repo = path.name.partition("--")[0], repo_name(path.name)
-        may_be_read = allows_unlocked or (lock.models and lock.leaves_unlocked(repo))
-        is_covered = kind == "models" and (lock.pins_named(repo) or not may_be_read)
+        kind, repo = KIND_OF_FILES.get(repo_type(path.name)), repo_name(path.name)
+        is_covered = kind and (
+            lock.pins_named(repo, kind)
+            or not (allows_unlocked or (lock.pins and lock.leaves_unlocked(repo, kind)))
+        )
         if not (is_covered or path.name.startswith(".") or path.name in present):
             with suppress(FileExistsError):
                 (root / path.name).symlink_to(path)

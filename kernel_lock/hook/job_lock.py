@@ -4,7 +4,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,8 +16,9 @@ from kernel_lock.hook.report import Event, is_reporting, refusals, warn_once, wr
 from kernel_lock.lock.location import PYPROJECT
 from kernel_lock.lock.pins import FilesPin, KernelPin, Lock, Pin
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec
 from kernel_lock.project.script_header import refuse_script_settings
+from kernel_lock.settings import RECORD_VARIABLE
 from kernel_lock.store.cache.scan import Stamp, stamp
 from kernel_lock.text import command
 
@@ -33,7 +34,7 @@ class JobLock:
         self._start_failure = start_failure
         self._lock: Lock | None = None
         self._stamp: Stamp | None = None
-        self._models: dict[Spec, FilesPin | None] = {}
+        self._file_pins: dict[Spec, FilesPin | None] = {}
         self._sha256: str | None = None
         self._sha256_of_held: dict[str, str | None] = {}
 
@@ -83,8 +84,16 @@ class JobLock:
         if is_reporting():
             with file_errors(f"read {self.path}"):
                 self._sha256 = hashlib.sha256(self.path.read_bytes()).hexdigest()
-        self._lock, self._models, self._stamp = lock, {}, found
+        self._lock, self._file_pins, self._stamp = lock, {}, found
         return lock
+
+    def holds(self, kind: Kind) -> bool:
+        """Tell whether requests of this kind go to the lock. All do if it can't be read."""
+        if started_with.has(kind.value) or os.environ.get(RECORD_VARIABLE) == "files":
+            return True
+        with suppress(KernelLockError):  # The request itself will report it.
+            self.reread_if_changed()
+        return self._lock is None or kind in self._lock.kinds
 
     def pin_for(self, spec: Spec) -> KernelPin | None:
         """Return a kernel's pin, or `None`. Raise if its commit changed since the job started."""
@@ -92,12 +101,12 @@ class JobLock:
         self._refuse_if_changed(spec, pin)
         return pin
 
-    def model_for(self, spec: Spec) -> FilesPin | None:
-        """Return a model's pin, or `None`. Raise if its commit changed since the job started."""
-        known = self._models  # `reread` replaces this, perhaps in another thread.
+    def files_for(self, spec: Spec) -> FilesPin | None:
+        """Return a pin of files, or `None`. Raise if its commit changed since the job started."""
+        known = self._file_pins  # `reread` replaces this, perhaps in another thread.
         if pin := known.get(spec):  # A library asks again for each shard.
             return pin
-        pin = self.current.model_for(spec.repo, spec.ref)
+        pin = self.current.files_for(spec)
         for each in {spec, pin.spec} if pin else {spec}:
             self._refuse_if_changed(each, pin)
         known[spec] = pin

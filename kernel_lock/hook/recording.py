@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hook.report import wanted_path, warn_once, write_wanted
 from kernel_lock.lock.pins import Lock
-from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
 from kernel_lock.settings import Settings
 from kernel_lock.text import command
 from kernel_lock.util.fs import read_chunks
@@ -34,7 +34,10 @@ _SNAPSHOT_PATH = re.compile(
     r".*/models--(?P<repo>[^/]+)/snapshots/(?P<commit>[0-9a-f]{40})(?:/(?P<subfolder>.+))?"
 )
 _CONFIG = "config.json"
-_OFFLINE_FALLBACKS = {"kernel": "has no build here", "model": "is read from the cache"}
+_OFFLINE_FALLBACKS = {
+    "kernel": "has no build here",
+    **{kind.value: "is read from the cache" for kind in FILE_KINDS},
+}
 
 
 class Recorder:
@@ -69,6 +72,18 @@ class Recorder:
         request = {"kind": "model", "spec": str(spec), "files": list(paths)}
         return self._lock_once(request, command("add", "--model", spec, "--files"))
 
+    def record_dataset(
+        self, spec: Spec, configs: Sequence[str] | None, globs: Sequence[str], streaming: bool
+    ) -> bool:
+        """Declare these configs and files of a data set. Return false if that needs the Hub."""
+        request = {"kind": "dataset", "spec": str(spec), "configs": configs, "files": globs}
+        return self._lock_once(
+            {**request, "streaming": streaming}, command("add", "--dataset", spec)
+        )
+
+    def record_metric(self, name: str) -> bool:
+        return self._lock_once({"kind": "metric", "spec": name}, command("add", "--metric", name))
+
     def record_load(
         self,
         name: str,
@@ -88,12 +103,14 @@ class Recorder:
             name, subfolder = self._origin(Path(name, subfolder).absolute(), lock)
         else:
             name = _declared_name(name, revision, lock, any_revision=not reads_weights)
-        is_exempt = bool(lock.models) and lock.leaves_unlocked(name.partition("@")[0])
+        locks_files = Settings.from_environment().record_files
+        if lock.models:
+            locks_files = not lock.leaves_unlocked(name.partition("@")[0])
         request = {
             "kind": "load",
             "spec": name,
             "options": {**options, "subfolder": subfolder} if subfolder else options,
-            "files": Settings.from_environment().record_files and not is_exempt,
+            "files": locks_files,
             "weights": reads_weights,
         }
         if (key := json.dumps(request)) in self._is_locked:
@@ -176,8 +193,8 @@ def is_outage(error: BaseException | None) -> bool:
 def _declared_name(name: str, revision: str | None, lock: Lock, *, any_revision: bool) -> str:
     """Return the name for a model's entry. With `any_revision`, any pin of it will do."""
     pins = [lock.model_for(name, revision), *(lock.pins_named(name) if any_revision else ())]
-    ref = (revision or "main").removeprefix("refs/heads/").removeprefix("refs/tags/")
-    return _name(next((pin.spec for pin in pins if pin), Spec(name, ref, Kind.MODEL)))
+    asked = Spec.of_download(Kind.MODEL, name, revision)
+    return _name(next((pin.spec for pin in pins if pin), asked))
 
 
 def _name(spec: Spec) -> str:

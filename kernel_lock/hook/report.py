@@ -16,11 +16,12 @@ from typing import Any, Literal, NoReturn
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.pins import FilesPin, KernelPin
+from kernel_lock.lock.spec import Spec
 from kernel_lock.log import PREFIX, logger
 from kernel_lock.settings import aborts_on_error
 from kernel_lock.text import plain
 
-Event = Literal["load", "model", "refusal", "no-build", "untuned"]
+Event = Literal["load", "model", "dataset", "metric", "refusal", "no-build", "untuned"]
 
 _VARIABLE = "KERNEL_LOCK_REPORT"
 _WANTED_FILE = "kernel-lock-wanted.jsonl"
@@ -30,7 +31,7 @@ _IS_REPORTED = "_is_reported"  # One error can pass through several contexts.
 
 imported: dict[tuple[str, Path], KernelPin] = {}
 """The pin of each loaded kernel, by its spec and build folder, in the order of loading."""
-_models: set[tuple[str, str]] = set()
+_read: dict[tuple[Spec, str], FilesPin] = {}
 _logged: set[str] = set()
 
 
@@ -54,6 +55,26 @@ def loaded() -> list[LoadedKernel]:
     ]
 
 
+@dataclass(frozen=True, kw_only=True)
+class PinRead:
+    """A model, data set or metric of which this process has read a file through the lock."""
+
+    kind: str
+    """`model`, `dataset` or `metric`."""
+    spec: str
+    commit: str
+    source: str
+    """The repository that held the files. After a rename, it is not the spec's."""
+
+
+def pins_read() -> list[PinRead]:
+    """Return the models, data sets and metrics read through the lock so far, in order."""
+    return [
+        PinRead(kind=spec.kind.value, spec=str(spec), commit=commit, source=pin.repo)
+        for (spec, commit), pin in _read.copy().items()
+    ]
+
+
 def report_load(pin: KernelPin, folder: Path) -> bool:
     """Log the first import of this build of a kernel, and return whether this was the first."""
     if is_new := (key := (str(pin.spec), folder)) not in imported:
@@ -62,11 +83,11 @@ def report_load(pin: KernelPin, folder: Path) -> bool:
     return is_new
 
 
-def report_model(pin: FilesPin) -> bool:
-    """Log the first read of a model's files, and return whether this was the first."""
-    if is_new := (key := (str(pin.spec), pin.commit)) not in _models:
-        _models.add(key)
-        logger.info("read the model %s at %s", pin.spec, pin.commit)
+def report_read(pin: FilesPin) -> bool:
+    """Log the first read of a pin's files, and return whether this was the first."""
+    if is_new := (key := (pin.spec, pin.commit)) not in _read:
+        _read[key] = pin
+        logger.info("read %s at %s", pin.spec.title, pin.commit)
     return is_new
 
 

@@ -72,8 +72,9 @@ def job_environment(lock_path: Path) -> dict[str, str]:
     before = dict(os.environ)
     try:
         start_job(str(lock_path))
-        if started_with.has_models():  # The command may be a server that isn't Python.
+        if started_with.has_files():  # The command may be a server that isn't Python.
             os.environ["HF_HUB_CACHE"] = str(_job_cache(lock_path))
+        if started_with.has("model"):
             _confine_llama_cpp()
         python_path = os.pathsep.join(filter(None, [_STARTUP, os.getenv("PYTHONPATH")]))
         return {**os.environ, "PYTHONPATH": python_path}
@@ -91,12 +92,11 @@ def _confine_llama_cpp() -> None:
 
 
 def _job_cache(lock_path: Path) -> Path:
-    # Late, so that a lock with no model needs no `huggingface_hub` here.
-    from kernel_lock.hook.checked_folders import CheckedFolders
+    # Late, so that a lock of kernels alone needs no `huggingface_hub` here.
     from kernel_lock.hook.job_cache import JobCache
     from kernel_lock.hook.job_lock import JobLock
 
-    return JobCache(JobLock(str(lock_path)), CheckedFolders()).prepare()
+    return JobCache(JobLock(str(lock_path))).prepare()
 
 
 def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:

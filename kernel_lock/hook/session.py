@@ -14,7 +14,7 @@ from kernel_lock.hook.report import report_load, warn_once
 from kernel_lock.lock.file_sets import FileSet, Snapshot
 from kernel_lock.lock.pins import METADATA, Build, KernelPin
 from kernel_lock.lock.releases import why_unloadable
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import KIND_OF_FILES, Kind, Spec
 from kernel_lock.settings import TUNE_VARIABLE, Settings
 from kernel_lock.store.cache.layout import Layout, snapshot_containing
 from kernel_lock.store.cache.receipts import fetch_time_ns, is_warm
@@ -25,6 +25,7 @@ from kernel_lock.util.fs import read_chunks, set_aside
 
 if TYPE_CHECKING:
     from kernel_lock.hook.answers import Answers
+    from kernel_lock.hook.job_cache import JobCache
 
 # A declined or absent request gets this commit, which has no builds, so `kernels` says "no build".
 EMPTY_COMMIT = "0" * 40
@@ -41,12 +42,27 @@ class Session:
         # Upstream turns a request into a commit, and from then on names only that.
         self._by_commit: dict[tuple[str, str], KernelPin | None] = {}
         self._deferred_trust: set[str] = set()
+        self._answers: dict[Kind, Answers] = {}
 
     @cached_property
-    def models(self) -> "Answers":
-        from kernel_lock.hook.answers import Answers  # Only for a lock with models.
+    def job_cache(self) -> "JobCache":
+        from kernel_lock.hook.job_cache import JobCache  # Only for a lock with more than kernels.
 
-        return Answers(self.lock, self.reporter)
+        return JobCache(self.lock)
+
+    def answers(self, repo_type: str = "model") -> "Answers | None":
+        """Return the answers about a type of repository, or `None` if the lock holds none."""
+        kind = KIND_OF_FILES.get(repo_type)
+        if kind and kind not in self._answers and self.lock.holds(kind):
+            from kernel_lock.hook.answers import Answers
+
+            make = Answers
+            if kind is not Kind.MODEL:
+                from kernel_lock.hook.data_answers import DatasetAnswers, MetricAnswers
+
+                make = DatasetAnswers if kind is Kind.DATASET else MetricAnswers
+            self._answers.setdefault(kind, make(self.lock, self.reporter, self.job_cache))
+        return self._answers.get(kind) if kind else None
 
     def answer(
         self, repo: str, revision: str | None, version: int | str | None = None

@@ -15,8 +15,9 @@ VARIABLE = "_KERNEL_LOCK_STARTED_WITH"
 _COMMIT_DIGITS = 16
 _MAX_CHARACTERS = 120_000  # Linux starts no process that has a variable of over 128 KiB.
 _HEAD_BYTES = 4096
-_KINDS = ("kernel", "model")  # The values of `Kind`, which name the tables of the lock.
-_HAS_MODELS = "models"
+# The values of `Kind`, which name the tables of the lock.
+_FILE_KINDS = ("model", "dataset", "metric")
+_KINDS = ("kernel", *_FILE_KINDS)
 
 
 def start_job(location: str) -> None:
@@ -39,8 +40,8 @@ def remember(pins: dict[tuple[str, str], str]) -> None:
     known = _commits()
     commits = {_key(kind, spec): commit for (kind, spec), commit in pins.items()}
     text = os.environ.get(VARIABLE, "")
-    if _HAS_MODELS not in known and any(kind == "model" for kind, _ in pins):
-        text += f" {_HAS_MODELS}"
+    kinds = {kind for kind, _ in pins}
+    text += "".join(f" {kind}s" for kind in _FILE_KINDS if kind in kinds and not has(kind))
     text += "".join(
         f" {key}={commit[:_COMMIT_DIGITS]}"
         for key, commit in commits.items()
@@ -56,17 +57,22 @@ def commit_of(kind: str, spec: str) -> str | None:
     return _commits().get(_key(kind, spec))
 
 
-def has_models() -> bool:
-    """Tell whether the lock has held any model's files since the job started."""
-    return _HAS_MODELS in os.environ.get(VARIABLE, "").split(" ")
+def has(*kinds: str) -> bool:
+    """Tell whether the lock has held a pin of any of these kinds since the job started."""
+    words = os.environ.get(VARIABLE, "").split(" ")
+    return any(f"{kind}s" in words for kind in kinds)
 
 
-def may_hold_models(location: str) -> bool:
-    """Tell whether the lock may hold models, or has held any since the job started.
+def has_files() -> bool:
+    return has(*_FILE_KINDS)
+
+
+def may_hold_files(location: str) -> bool:
+    """Tell whether the lock may hold more than kernels, or has done so since the job started.
 
     The answer is true for a lock that can't be read.
     """
-    return has_models() or lock_version(locate_lock(location) or location) != b"1"
+    return has_files() or lock_version(locate_lock(location) or location) != b"1"
 
 
 def lock_version(lock: str) -> bytes | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 # Fixed for version 1 of the lock, so that a reader can ignore keys that it doesn't know.
 _PIN_KEYS = ("spec", "repo-type", "commit", "trusted-publisher", "source", "override")
+_DATA_KEYS = ("listed", "configs")
 
 
 def checksum(kernel: Mapping[str, Any]) -> str:
@@ -23,10 +24,12 @@ def checksum(kernel: Mapping[str, Any]) -> str:
     return _hash(covered)
 
 
-def files_checksum(model: Mapping[str, Any]) -> str:
-    """Return the checksum of a `[[model]]` table whose types have been checked."""
-    pin = [model.get(key) for key in ("spec", "commit", "source")]
-    return _hash([pin, model.get("files", {}), model.get("other-files", {})])
+def files_checksum(table: Mapping[str, Any]) -> str:
+    """Return the checksum of the table of a pin of files, once its types have been checked."""
+    pin = [table.get(key) for key in ("spec", "commit", "source")]
+    # A list of files that passed for whole, or for another config's, would give a job other rows.
+    of_data = [table[key] for key in _DATA_KEYS if table.get(key)]
+    return _hash([pin, table.get("files", {}), table.get("other-files", {}), *of_data])
 
 
 def _hash(covered: object) -> str:

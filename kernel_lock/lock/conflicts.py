@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.pins import LOCK_VERSION_WITH_MODELS, Lock
+from kernel_lock.lock.pins import LOCK_VERSION_WITH_DATA, Lock
 from kernel_lock.lock.reader import parse_lock
-from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
 from kernel_lock.lock.table import Table
 from kernel_lock.lock.tuning import (
     TUNING_HEADER,
@@ -24,19 +25,19 @@ _CONFLICT = re.compile(
     r"(?ms)^<{7}[^\n]*\n(?P<ours>.*?)(?:^\|{7}[^\n]*\n(?P<base>.*?))?"
     r"^={7}\n(?P<theirs>.*?)^>{7}[^\n]*\n?"
 )
-_TOP_TABLE = re.compile(r"(?m)^(?=\[\[(?:asker|model|kernel|set-aside\.kernel)\]\]$)|^\[end\]$")
+_TABLE_NAMES = "|".join(["asker", r"set-aside\.kernel", *(kind.value for kind in Kind)])
+_TOP_TABLE = re.compile(rf"(?m)^(?=\[\[(?:{_TABLE_NAMES})\]\]$)|^\[end\]$")
 _COMMIT = r'commit = "(?P<commit>[0-9a-f]{40,64})"'
+_SPEC = r'spec = "(?P<spec>\S+)"\n'
+_NOT_OF_FILES = "".join(rf"(?<!\[\[{kind.value}\]\]\n)" for kind in FILE_KINDS)
 # A commit's line names its spec in a comment. One without that was written by hand, under its spec.
 _COMMIT_LINES = [
-    (re.compile(pattern, re.MULTILINE), parse)
-    for pattern, parse in [
-        (rf"^{_COMMIT} +# (?P<spec>\S+)$", Spec.parse),
-        (
-            rf'(?<!\[\[model\]\]\n)^spec = "(?P<spec>\S+)"\n(?:repo-type = .*\n)?{_COMMIT} *$',
-            Spec.parse,
-        ),
-        (rf"^{_COMMIT} +# model (?P<spec>\S+)$", Spec.of_model),
-        (rf'^\[\[model\]\]\nspec = "(?P<spec>\S+)"\n{_COMMIT} *$', Spec.of_model),
+    (re.compile(pattern, re.MULTILINE), partial(Spec.of, kind))
+    for pattern, kind in [
+        (rf"^{_COMMIT} +# (?P<spec>\S+)$", Kind.KERNEL),
+        (rf"{_NOT_OF_FILES}^{_SPEC}(?:repo-type = .*\n)?{_COMMIT} *$", Kind.KERNEL),
+        *((rf"^{_COMMIT} +# {kind.value} (?P<spec>\S+)$", kind) for kind in FILE_KINDS),
+        *((rf"^\[\[{kind.value}\]\]\n{_SPEC}{_COMMIT} *$", kind) for kind in FILE_KINDS),
     ]
 ]
 _END_OF_TUNING = re.compile(r"(?m)^\[(?!kernel\.tuning\.)")
@@ -113,7 +114,7 @@ def _commits(text: str) -> Commits:
 def _sound_tables(text: str) -> Lock:
     """Return a lock made of the top-level tables of `text` that are valid on their own."""
     preamble, *tables = _TOP_TABLE.split(text)
-    pieces = [preamble, *(f"lock-version = {LOCK_VERSION_WITH_MODELS}\n{each}" for each in tables)]
+    pieces = [preamble, *(f"lock-version = {LOCK_VERSION_WITH_DATA}\n{each}" for each in tables)]
     locks = []
     for piece in pieces:
         with suppress(KernelLockError):

@@ -15,9 +15,10 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.spec import RepoType
 
 _Value = TypeVar("_Value")
 
@@ -49,7 +50,6 @@ class LazyMapping(Mapping[str, _Value]):
         return self._parsed.values()
 
 
-RepoType = Literal["kernel", "model"]
 Files = Mapping[str, Blob]
 
 
@@ -117,7 +117,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class FileSet:
-    """A kernel's build or a model's files: what is fetched, verified and pruned together."""
+    """A kernel's build, or a commit's files: what is fetched, verified and pruned together."""
 
     role: Role
     name: str

@@ -10,8 +10,8 @@ from functools import cached_property
 
 from kernel_lock.lock.askers import Asker
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import RepoType, file_groups, file_texts
-from kernel_lock.lock.spec import Kind, Revision, Spec
+from kernel_lock.lock.file_sets import file_groups, file_texts
+from kernel_lock.lock.spec import Kind, RepoType, Revision, Spec
 from kernel_lock.lock.tuning import Setup, Tuning
 
 LOCK_VERSION = 1
@@ -22,6 +22,8 @@ LOCK_VERSION_WITH_XET = 3
 
 Older releases would take one for damage, and advise a rebuild that could never sync.
 """
+LOCK_VERSION_WITH_DATA = 4
+"""The version with data sets or metrics, which older releases would leave unlocked."""
 METADATA = "metadata.json"
 SIGNATURE = "metadata.json.sigstore"
 
@@ -186,7 +188,7 @@ class FileChoice:
 class FilesPin(Pin):
     """A pin of a whole commit, such as a model's. A job may read any of its files."""
 
-    repo_type: RepoType = "model"
+    repo_type: RepoType = field(init=False)
     files: Mapping[str, Blob]
     """The files that `sync` and `bundle` carry."""
     other_files: Mapping[str, Blob] = field(default_factory=dict)
@@ -202,9 +204,12 @@ class FilesPin(Pin):
     indexes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """What an index of shards or components names, where the files' names suggest otherwise."""
 
-    @property
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "repo_type", self.spec.kind.repo_type)
+
+    @cached_property
     def all_files(self) -> dict[str, Blob]:
-        """Every file of the commit, carried or not, sorted by path."""
+        """Every listed file, carried or not, sorted by path."""
         return dict(sorted({**self.other_files, **self.files}.items()))
 
     @property
@@ -229,6 +234,58 @@ class FilesPin(Pin):
         """The bytes of the carried files, counting each content once."""
         return sum(blob.size for blob in set(self.files.values()))
 
+    @property
+    def lists_whole_commit(self) -> bool:
+        return True
+
+    def joined(self, twin: "FilesPin") -> "FilesPin":
+        """Return the pin with all that another pin of the same commit carries or admits."""
+        files = {**self.files, **twin.files}
+        others = {**self.other_files, **twin.other_files}
+        return replace(
+            self,
+            files=files,
+            other_files={path: blob for path, blob in others.items() if path not in files},
+            excluded=self.excluded & twin.excluded,
+        )
+
+
+Config = Mapping[str, tuple[str, ...]] | str
+"""The globs of each split or, where the card leaves those to the files' names, their folder."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetPin(FilesPin):
+    """A pin of a data set. `project/data_files.py` says which files belong to what."""
+
+    configs: Mapping[str, Config] = field(default_factory=dict)
+    """The configs that the card declares, in its order."""
+    default_config: str | None = None
+    streamed: tuple[str, ...] = ()
+    """Globs for the files that a job reads from the Hub bit by bit, unless they are carried."""
+    listed: tuple[str, ...] | None = None
+    """Globs for the files that the lock lists, if the commit has too many to list them all."""
+    samples: tuple[str, ...] = ()
+    """Further listed files, from which `datasets` learns the format of the unlisted ones."""
+
+    @property
+    def lists_whole_commit(self) -> bool:
+        return self.listed is None
+
+    def joined(self, twin: FilesPin) -> FilesPin:
+        pin = super().joined(twin)
+        assert isinstance(pin, DatasetPin) and isinstance(twin, DatasetPin)
+        listed = self.listed and twin.listed and (*self.listed, *twin.listed)
+        return replace(pin, streamed=(*self.streamed, *twin.streamed), listed=listed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricPin(FilesPin):
+    """A pin of the Space that holds a metric's code."""
+
+    external_imports: tuple[str, ...] = ()
+    """The addresses on other hosts from which `evaluate` takes more code. They are not locked."""
+
 
 @dataclass(frozen=True)
 class Lock:
@@ -248,8 +305,8 @@ class Lock:
     """Kernels that a model or package asks for, and that the declarations leave out."""
     skipped: frozenset[Spec] = frozenset()
     """Kernels that a model or package asks for, and that could not be locked."""
-    unlocked_models: tuple[str, ...] = ()
-    """Globs for the models that a job may read from the Hub, unlocked."""
+    unlocked: Mapping[Kind, tuple[str, ...]] = field(default_factory=dict)
+    """Globs for the repositories that a job may read from the Hub, for the kinds that have any."""
     denied: Mapping[Revision, str] = field(default_factory=dict)
     """The fingerprint of each commit in `deny`, which is empty if only its id is denied."""
     unknown_keys: tuple[str, ...] = ()
@@ -265,9 +322,25 @@ class Lock:
         return {spec: pin for spec, pin in self.pins.items() if isinstance(pin, KernelPin)}
 
     @cached_property
+    def file_pins(self) -> Mapping[Spec, FilesPin]:
+        """The pins of models, data sets and metrics."""
+        return {spec: pin for spec, pin in self.pins.items() if isinstance(pin, FilesPin)}
+
+    @cached_property
     def models(self) -> Mapping[Spec, FilesPin]:
-        pins = (pin for pin in self.pins.values() if isinstance(pin, FilesPin))
-        return {pin.spec: pin for pin in pins if pin.spec.kind is Kind.MODEL}
+        return {spec: pin for spec, pin in self.file_pins.items() if spec.kind is Kind.MODEL}
+
+    @cached_property
+    def datasets(self) -> Mapping[Spec, DatasetPin]:
+        return {spec: pin for spec, pin in self.pins.items() if isinstance(pin, DatasetPin)}
+
+    @cached_property
+    def metrics(self) -> Mapping[Spec, MetricPin]:
+        return {spec: pin for spec, pin in self.pins.items() if isinstance(pin, MetricPin)}
+
+    @cached_property
+    def kinds(self) -> frozenset[Kind]:
+        return frozenset(spec.kind for spec in self.pins)
 
     @property
     def pins_by_kind(self) -> list[Pin]:
@@ -288,53 +361,70 @@ class Lock:
     @property
     def version(self) -> int:
         pins = (*self.pins.values(), *self.set_aside.values())
+        if self.datasets or self.metrics:
+            return LOCK_VERSION_WITH_DATA
         if any(blob.is_xet for pin in pins for blob in pin.all_files.values()):
             return LOCK_VERSION_WITH_XET
         return LOCK_VERSION_WITH_MODELS if self.models else LOCK_VERSION
 
     @property
     def file_commits(self) -> list[FilesPin]:
-        """One pin for each commit of a model, with every file that any pin locks of it."""
-        pins = (self.model_for(pin.repo, pin.commit) or pin for pin in self.models.values())
-        return list({(pin.repo.lower(), pin.commit): pin for pin in pins}.values())
+        """One of `file_pins` for each commit, with every file that any pin carries of it."""
+        pins = map(self.with_twins, self.file_pins.values())
+        return list({(pin.repo_type, pin.repo.lower(), pin.commit): pin for pin in pins}.values())
 
-    def pins_named(self, name: str) -> list[FilesPin]:
-        """Return the pins of one model, which may be asked for by its old name or its new one."""
-        key = name.lower()
-        return [pin for pin in self.models.values() if key in (pin.spec.repo_key, pin.repo.lower())]
+    def pins_named(self, name: str, kind: Kind = Kind.MODEL) -> list[FilesPin]:
+        """Return the pins of one repository, which may be asked for by its old or its new name."""
+        return self._file_pins_by_name.get((kind, name.lower()), [])
 
-    def model_for(self, name: str, revision: str | None = None) -> FilesPin | None:
-        """Return the pin that answers `from_pretrained(name, revision=revision)`.
+    @cached_property
+    def _file_pins_by_name(self) -> dict[tuple[Kind, str], list[FilesPin]]:
+        named: dict[tuple[Kind, str], list[FilesPin]] = {}
+        for spec, pin in self.file_pins.items():
+            for name in {spec.repo_key, pin.repo.lower()}:
+                named.setdefault((spec.kind, name), []).append(pin)
+        return named
 
-        A model that is declared as `NAME@COMMIT` also answers for `main`, so that a project can
-        hold it without a change to its code.
+    def files_for(self, wanted: Spec) -> FilesPin | None:
+        """Return the pin that answers a request for a model, data set or metric.
+
+        One that is declared as `NAME@COMMIT` also answers for `main`, so that a project can hold
+        it without a change to its code.
         """
-        pins, wanted = self.pins_named(name), Spec(name, revision or "main", Kind.MODEL)
+        pins = self.pins_named(wanted.repo, wanted.kind)
         matches = [pin for pin in pins if pin.spec == wanted]
         matches = matches or [pin for pin in pins if pin.spec.ref == wanted.ref]
         matches = matches or [pin for pin in pins if wanted.names(pin.commit)]
         if not matches and wanted.ref == "main":
             matches = [pin for pin in pins if pin.is_held]
-        if len({pin.commit for pin in matches}) != 1:
-            return None
-        # A library turns a ref into its commit first, and then can't say which pin it meant.
-        first = matches[0]
-        twins = [pin for pin in self.pins_named(first.repo) if pin.commit == first.commit]
-        files = {path: blob for pin in twins for path, blob in pin.files.items()}
-        others = {path: blob for path, blob in first.other_files.items() if path not in files}
-        excluded = first.excluded.intersection(*(pin.excluded for pin in twins))
-        return replace(first, files=files, other_files=others, excluded=excluded)
+        is_one_commit = len({pin.commit for pin in matches}) == 1
+        return self.with_twins(matches[0]) if is_one_commit else None
+
+    def model_for(self, name: str, revision: str | None = None) -> FilesPin | None:
+        return self.files_for(Spec.of_download(Kind.MODEL, name, revision))
+
+    def with_twins(self, pin: FilesPin) -> FilesPin:
+        """Join a pin with the others of its commit.
+
+        A library turns a ref into its commit first, and then can't say which pin it meant.
+        """
+        for twin in self.pins_named(pin.repo, pin.spec.kind):
+            if twin.commit == pin.commit and twin.spec != pin.spec:
+                pin = pin.joined(twin)
+        return pin
 
     def refs_of(self, pin: FilesPin) -> list[str]:
-        """Return the branches and tags for which a model's pin answers."""
-        answers = {ref: self.model_for(pin.spec.repo, ref) for ref in (pin.spec.ref, "main")}
+        """Return the branches and tags for which one of `file_pins` answers."""
+        answers = {
+            ref: self.files_for(replace(pin.spec, ref=ref)) for ref in (pin.spec.ref, "main")
+        }
         refs = (ref for ref, each in answers.items() if each and each.commit == pin.commit)
         return [ref for ref in refs if ref != pin.commit]
 
-    def leaves_unlocked(self, name: str) -> bool:
-        """Tell whether a job may read this model from the Hub, though it has no pin."""
-        globs = (glob.lower() for glob in self.unlocked_models)
-        return not self.models or any(fnmatchcase(name.lower(), glob) for glob in globs)
+    def leaves_unlocked(self, name: str, kind: Kind = Kind.MODEL) -> bool:
+        """Tell whether a job may read this repository from the Hub, though it has no pin."""
+        globs = (glob.lower() for glob in self.unlocked.get(kind, ()))
+        return kind not in self.kinds or any(fnmatchcase(name.lower(), glob) for glob in globs)
 
     def covers(self, spec: Spec) -> bool:
         return spec in self.declined or spec in self.absent or self.answer(spec) is not None
@@ -377,7 +467,7 @@ class Lock:
     def _answering(self, spec: Spec) -> Pin | None:
         if spec in self.pins:
             return self.pins[spec]
-        pin = self.answer(spec) if spec.kind is Kind.KERNEL else self.model_for(spec.repo, spec.ref)
+        pin = self.answer(spec) if spec.kind is Kind.KERNEL else self.files_for(spec)
         return pin and self.pins[pin.spec]
 
     def trusts(self, name: str, *, forks: bool = True) -> bool | None:

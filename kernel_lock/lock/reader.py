@@ -6,11 +6,12 @@ share the functions that turn tables into pins. `conflicts.py` reads what a merg
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
@@ -21,17 +22,21 @@ from kernel_lock.lock.file_sets import LazyMapping
 from kernel_lock.lock.location import is_upstream_format, is_upstream_lock
 from kernel_lock.lock.pins import (
     LOCK_VERSION,
-    LOCK_VERSION_WITH_XET,
+    LOCK_VERSION_WITH_DATA,
+    LOCK_VERSION_WITH_MODELS,
     METADATA,
     Build,
+    Config,
+    DatasetPin,
     FileChoice,
     FilesPin,
     KernelPin,
     LeftOut,
     Lock,
+    MetricPin,
     build_hashes,
 )
-from kernel_lock.lock.spec import Spec, is_commit, is_repo, parse_revision
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec, is_commit, is_repo, parse_revision
 from kernel_lock.lock.table import Document, RepeatedKeyError, Table
 from kernel_lock.lock.tuning import (
     TUNING_HEADER,
@@ -49,6 +54,13 @@ REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
 
 _VERSION = re.compile(r"(?m)^lock-version *= *(\d{1,9})")
 _SHA256 = re.compile(r"sha256:[0-9a-f]{64}")
+
+_FIRST_VERSIONS = {
+    Kind.KERNEL: LOCK_VERSION,
+    Kind.MODEL: LOCK_VERSION_WITH_MODELS,
+    Kind.DATASET: LOCK_VERSION_WITH_DATA,
+    Kind.METRIC: LOCK_VERSION_WITH_DATA,
+}
 
 _KERNEL = "\n[[kernel]]\n"
 _SET_ASIDE = "\n[[set-aside.kernel]]\n"
@@ -96,10 +108,10 @@ def _refuse_other_formats(document: Document) -> None:
         )
     # Before any parsing: a newer lock must not be taken for a broken one, and rebuilt.
     version = _VERSION.search(document.text)
-    if version and int(version[1]) > LOCK_VERSION_WITH_XET:
+    if version and int(version[1]) > LOCK_VERSION_WITH_DATA:
         document.fail(
             f"this is a lock of version {version[1]}, "
-            f"and this release reads up to {LOCK_VERSION_WITH_XET}",
+            f"and this release reads up to {LOCK_VERSION_WITH_DATA}",
             line=document.line_of(version[0]),
             remedy="upgrade kernel-lock",
         )
@@ -190,8 +202,8 @@ class _LazyTunings(Mapping[Setup, Tuning]):
 
 
 def _read_root(document: Document, root: Table, pin_of: Callable[[int, Table], KernelPin]) -> Lock:
-    version = root.get("lock-version", int)
-    if version not in range(LOCK_VERSION, LOCK_VERSION_WITH_XET + 1):
+    version = root.get("lock-version", int) or 0
+    if version not in range(LOCK_VERSION, LOCK_VERSION_WITH_DATA + 1):
         document.fail(
             "this is not a lock of kernel-lock: it has no valid `lock-version`",
             remedy="check the path; if it was a lock, restore it from version control",
@@ -208,16 +220,19 @@ def _read_root(document: Document, root: Table, pin_of: Callable[[int, Table], K
         pin = pin_of(index, kernel)
         if pins.setdefault(pin.spec, pin) is not pin:
             raise _mixed_up(kernel.place("spec"), f"{pin.spec} is locked twice")
-    models = _read_models(root)
-    if version == LOCK_VERSION and models:
-        raise _mixed_up(document.place(None), "a lock of version 1 holds a model's files")
+    lock = Lock.of([*pins.values(), *_read_file_pins(root)], root.specs("declined"))
+    for kind in lock.kinds:
+        if version < _FIRST_VERSIONS[kind]:
+            symptom = f"a lock of version {version} holds a {kind}'s files"
+            raise _mixed_up(document.place(None), symptom)
+    unlocked = {kind: root.strings(f"unlocked-{kind.value}s") for kind in FILE_KINDS}
     return replace(
-        Lock.of([*pins.values(), *models.values()], root.specs("declined")),
+        lock,
         askers=tuple(map(read_asker, root.tables("asker"))),
         absent=frozenset(root.specs("absent")),
         excluded=frozenset(root.specs("excluded")),
         skipped=frozenset(root.specs("skipped")),
-        unlocked_models=root.strings("unlocked-models"),
+        unlocked={kind: globs for kind, globs in unlocked.items() if globs},
         denied={
             root.parsed("denied", text, parse_revision): contents
             for text, _, contents in (each.partition(" ") for each in root.strings("denied"))
@@ -336,37 +351,58 @@ def _read_build(name: str, facts: Table, files: Mapping[str, Blob]) -> Build:
     )
 
 
-def _read_models(root: Table) -> dict[Spec, FilesPin]:
-    models: dict[Spec, FilesPin] = {}
-    for table in root.tables("model"):
-        model = _read_model(table)
-        if models.setdefault(model.spec, model) is not model:
-            raise _mixed_up(table.place("spec"), f"the model {model.spec} is locked twice")
-    return dict(sorted(models.items()))
+def _read_file_pins(root: Table) -> Iterable[FilesPin]:
+    pins: dict[Spec, FilesPin] = {}
+    for kind in FILE_KINDS:
+        for table in root.tables(kind.value):
+            pin = _read_file_pin(kind, table)
+            if table.get("checksum", str) != files_checksum(table.values):
+                symptom = f"{pin.spec.title} does not match its checksum"
+                raise _mixed_up(table.place("spec"), symptom)
+            if pins.setdefault(pin.spec, pin) is not pin:
+                raise _mixed_up(table.place("spec"), f"{pin.spec.title} is locked twice")
+    return pins.values()
 
 
-def _read_model(table: Table) -> FilesPin:
-    source = _read_source(table)
+def _read_file_pin(kind: Kind, table: Table) -> FilesPin:
+    common: dict[str, Any] = {
+        "other_repo": _read_source(table),
+        "spec": table.spec("spec", table.require("spec", str), partial(Spec.of, kind)),
+        "commit": _read_commit(table),
+        "files": _read_files(table, "files", table.get("files", dict) or {}),
+        "other_files": _read_files(table, "other-files", table.get("other-files", dict) or {}),
+        "license": table.get("license", str),
+        "access": table.get("access", str),
+    }
+    if kind is Kind.METRIC:
+        return MetricPin(**common, external_imports=table.strings("external-imports"))
+    if kind is Kind.DATASET:
+        return DatasetPin(
+            **common,
+            configs=dict(map(_read_config, table.tables("configs"))),
+            default_config=table.get("default-config", str),
+            streamed=table.strings("streamed"),
+            listed=table.strings("listed") or None,
+            samples=table.strings("samples"),
+        )
     users, indexes = table.strings("required-by"), table.table("indexes")
-    pin = FilesPin(
-        spec=table.spec("spec", table.require("spec", str), Spec.of_model),
-        commit=_read_commit(table),
-        files=_read_files(table, "files", table.get("files", dict) or {}),
-        other_files=_read_files(table, "other-files", table.get("other-files", dict) or {}),
-        other_repo=source,
+    return FilesPin(
+        **common,
         required_by=tuple(table.spec("required-by", text, Spec.of_model) for text in users),
-        license=table.get("license", str),
         pipeline_tag=table.get("pipeline-tag", str),
         library_name=table.get("library-name", str),
         tags=table.strings("tags"),
         depends=_read_depends(table.table("depends")) if "depends" in table.values else None,
         excluded=frozenset(table.strings("excluded")),
-        access=table.get("access", str),
         indexes={path: indexes.strings(path) for path in indexes.values},
     )
-    if table.get("checksum", str) != files_checksum(table.values):
-        raise _mixed_up(table.place("spec"), f"the model {pin.spec} does not match its checksum")
-    return pin
+
+
+def _read_config(table: Table) -> tuple[str, Config]:
+    name, splits = table.require("name", str), table.table("splits")
+    if (folder := table.get("folder", str)) is not None:
+        return name, folder
+    return name, {split: splits.strings(split) for split in splits.values}
 
 
 def _read_depends(table: Table) -> dict[Spec, FileChoice]:

@@ -1,8 +1,10 @@
 """Specs, written `org/name@ref`."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Literal
 from urllib.parse import unquote
 
 from kernel_lock.errors import KernelLockError
@@ -15,24 +17,43 @@ _REF = re.compile(r"(?![-./])(?!.*(?:\.\.|//))[^\s~^:?*\[\\@]{1,255}(?<![./])")
 _CLAUSE = re.compile(r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+")
 _HEX = re.compile(r"[0-9a-f]{7,64}")
 _MAJOR = re.compile(r"v(0|[1-9][0-9]{0,8})")
+_HUB = r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)"
 _URL = re.compile(
-    r"(?i)(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)(?:kernels/|models/)?"
+    rf"(?i){_HUB}(?:kernels/|models/)?"
     r"(?P<repo>[^/@]+/[^/@]+?)(?:\.git)?"
     r"(?:@(?P<at>.+)|/(?:tree|blob|resolve|commits?)/(?P<ref>[^/]+)(?:/.*)?)?/?"
 )
 
 
+RepoType = Literal["kernel", "model", "dataset", "space"]
+"""The Hub's word for a repository, in its addresses and in the folders of a cache."""
+
+
 class Kind(Enum):
-    """What a job takes a repository for. A kernel can live in a repository of type `model`."""
+    """What a job takes a repository for. The value names its option, and its table in a lock."""
 
     KERNEL = "kernel"
     MODEL = "model"
+    DATASET = "dataset"
+    METRIC = "metric"
 
     def __str__(self) -> str:
-        return self.value
+        return "data set" if self is Kind.DATASET else self.value
 
     def __lt__(self, other: "Kind") -> bool:
-        return self.value < other.value
+        return [*Kind].index(self) < [*Kind].index(other)
+
+    @property
+    def repo_type(self) -> RepoType:
+        """The usual type of its repository. An old kernel can live in one of type `model`."""
+        return "space" if self is Kind.METRIC else self.value
+
+
+FILE_KINDS = (Kind.MODEL, Kind.DATASET, Kind.METRIC)
+"""The kinds whose pin is a plain set of files."""
+KIND_OF_FILES: Mapping[str, Kind] = {kind.repo_type: kind for kind in FILE_KINDS}
+METRIC_PUBLISHERS = ("evaluate-metric", "evaluate-comparison", "evaluate-measurement")
+"""Where `evaluate` looks for a name with no publisher, in order."""
 
 
 @dataclass(frozen=True, order=True)
@@ -64,7 +85,7 @@ class Revision:
 
 @dataclass(frozen=True, order=True)
 class Spec(Revision):
-    """A request for a kernel or a model, as the calling code makes it."""
+    """A request for a repository, as the calling code makes it."""
 
     kind: Kind = Kind.KERNEL
 
@@ -80,16 +101,33 @@ class Spec(Revision):
         return cls(repo, ref)
 
     @classmethod
-    def of_model(cls, text: str) -> "Spec":
-        """Parse a model's `name[@ref]`. The ref is `main` by default.
+    def of(cls, kind: Kind, text: str) -> "Spec":
+        """Parse `name[@ref]`, or an address on the Hub. Only a kernel's ref has no default.
 
         An old name, such as `gpt2`, has no publisher.
         """
-        name, at, ref = text.strip().partition("@")
+        if kind is Kind.KERNEL:
+            return cls.parse(text)
+        text = text.strip()
+        if text.count("/") > 1:
+            _refuse_bucket(text)
+            text = re.sub(rf"(?i)^{_HUB}?{kind.repo_type}s/(?=[^/@]+/)", "hf://", text)
+        name, at, ref = text.partition("@")
         if is_repo(f"any/{name}"):
-            return cls(name, _clean_ref(name, ref.strip()) if at else "main", Kind.MODEL)
-        repo, given = parse_name(text, "a model's name")
-        return cls(repo, given or "main", Kind.MODEL)
+            name = f"{METRIC_PUBLISHERS[0]}/{name}" if kind is Kind.METRIC else name
+            return cls(name, _clean_ref(name, ref.strip()) if at else "main", kind)
+        repo, given = parse_name(text, f"a {kind}'s name")
+        return cls(repo, given or "main", kind)
+
+    @classmethod
+    def of_model(cls, text: str) -> "Spec":
+        return cls.of(Kind.MODEL, text)
+
+    @classmethod
+    def of_download(cls, kind: Kind, name: str, revision: str | None) -> "Spec":
+        """Return the spec that answers `hf_hub_download(name, revision=revision)`."""
+        ref = (revision or "main").removeprefix("refs/heads/").removeprefix("refs/tags/")
+        return cls(name, ref, kind)
 
     @classmethod
     def of_request(cls, repo: str, revision: str | None, version: int | str | None) -> "Spec":
@@ -97,6 +135,16 @@ class Spec(Revision):
         if isinstance(version, int):
             return cls.parse(f"{repo}@v{version}")
         return cls.parse(f"{repo}@{version or revision or 'main'}")
+
+    @property
+    def title(self) -> str:
+        """The spec in a sentence, which says its kind unless that is a kernel."""
+        return str(self) if self.kind is Kind.KERNEL else f"the {self.kind} {self}"
+
+    @property
+    def short(self) -> str:
+        """The spec of a set of files as people write it, without the default ref."""
+        return self.repo if self.ref == "main" else str(self)
 
     @property
     def major(self) -> int | None:
@@ -139,6 +187,14 @@ def is_commit(text: str) -> bool:
 def major_version(ref: str) -> int | None:
     match = _MAJOR.fullmatch(ref)
     return int(match[1]) if match else None
+
+
+def _refuse_bucket(text: str) -> None:
+    if re.match(rf"(?i){_HUB}?buckets/[^/@]+/", text):
+        raise KernelLockError(
+            f"`{text}` is a bucket, which has no commits, so it can't be locked",
+            "upload its files to a data set's repository, and lock that",
+        )
 
 
 def _clean_ref(repo: str, ref: str) -> str:

@@ -1,13 +1,22 @@
 """Writing a `Lock` as text. Equal locks give equal text, on any machine."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import tomli_w
 
 from kernel_lock.lock.askers import EVERYWHERE, Asker, Need
 from kernel_lock.lock.checksum import checksum, files_checksum
-from kernel_lock.lock.pins import Build, FileChoice, FilesPin, KernelPin, Lock
+from kernel_lock.lock.pins import (
+    Build,
+    Config,
+    DatasetPin,
+    FileChoice,
+    FilesPin,
+    KernelPin,
+    Lock,
+    MetricPin,
+)
 from kernel_lock.lock.tuning import tuning_lines
 
 _HEADER = "# Written by kernel-lock. Commit this file, and change it with `kernel-lock update`."
@@ -18,13 +27,14 @@ def render_lock(lock: Lock) -> str:
     lines += _pairs({"lock-version": lock.version, "declined": [*map(str, sorted(lock.declined))]})
     for key in ("absent", "excluded", "skipped"):
         lines += _long_list(key, map(str, sorted(getattr(lock, key))))
-    lines += _long_list("unlocked-models", lock.unlocked_models)
+    for kind, globs in sorted(lock.unlocked.items()):
+        lines += _long_list(f"unlocked-{kind.value}s", globs)
     denied = sorted(lock.denied.items())
     lines += _long_list("denied", (f"{spec} {contents}".strip() for spec, contents in denied))
     for asker in lock.askers:
         lines += _asker_lines(asker)
-    for spec in sorted(lock.models):
-        lines += _model_lines(lock.models[spec])
+    for spec in sorted(lock.file_pins, key=lambda spec: (spec.kind, spec)):
+        lines += _file_pin_lines(lock.file_pins[spec])
     for spec in sorted(lock.kernels):
         lines += _pin_lines(lock.kernels[spec], str(lock.kernels[spec].spec))
     for spec in sorted(lock.set_aside):
@@ -50,7 +60,8 @@ def _asker_lines(asker: Asker) -> Iterator[str]:
         yield f"{_value(str(spec))} = {_inline_table(need_keys(need))}"
 
 
-def _model_lines(pin: FilesPin) -> Iterator[str]:
+def _file_pin_lines(pin: FilesPin) -> Iterator[str]:
+    kind, lists = pin.spec.kind.value, _lists_of(pin)
     head = {
         "spec": str(pin.spec),
         "commit": pin.commit,
@@ -61,18 +72,20 @@ def _model_lines(pin: FilesPin) -> Iterator[str]:
         "pipeline-tag": pin.pipeline_tag,
         "library-name": pin.library_name,
         "tags": [*pin.tags],
+        "default-config": pin.default_config if isinstance(pin, DatasetPin) else None,
     }
     tables = {
         key: {path: str(blob) for path, blob in sorted(files.items())}
         for key, files in (("files", pin.files), ("other-files", pin.other_files))
     }
-    head["checksum"] = files_checksum({**head, **tables})
-    yield "\n[[model]]"
-    yield from _head_lines(head, f"model {pin.spec}")
-    yield from _long_list("excluded", sorted(pin.excluded))
+    head["checksum"] = files_checksum({**head, **lists, **tables})
+    yield f"\n[[{kind}]]"
+    yield from _head_lines(head, f"{kind} {pin.spec}")
+    for key, values in lists.items():
+        yield from _long_list(key, values)
     for key, paths in tables.items():
         if paths:
-            yield f"\n[model.{key}]"
+            yield f"\n[{kind}.{key}]"
             yield from _path_lines(paths)
     if pin.indexes:
         yield "\n[model.indexes]"
@@ -82,6 +95,23 @@ def _model_lines(pin: FilesPin) -> Iterator[str]:
         yield "\n[model.depends]"
         for spec, choice in sorted(pin.depends.items()):
             yield f"{_value(str(spec))} = {_inline_table(_choice_keys(choice))}"
+
+
+def _lists_of(pin: FilesPin) -> dict[str, Sequence[object]]:
+    if isinstance(pin, MetricPin):
+        return {"external-imports": pin.external_imports}
+    if not isinstance(pin, DatasetPin):
+        return {"excluded": sorted(pin.excluded)}
+    return {
+        "configs": [_config_keys(*each) for each in pin.configs.items()],
+        "streamed": pin.streamed,
+        "listed": pin.listed or (),
+        "samples": pin.samples,
+    }
+
+
+def _config_keys(name: str, config: Config) -> dict[str, object]:
+    return {"name": name, "folder" if isinstance(config, str) else "splits": config}
 
 
 def _choice_keys(choice: FileChoice) -> dict[str, object]:
@@ -161,7 +191,7 @@ def _facts(build: Build) -> dict[str, object]:
     }
 
 
-def _long_list(key: str, values: Iterable[str]) -> list[str]:
+def _long_list(key: str, values: Iterable[object]) -> list[str]:
     lines = [f"    {_value(value)}," for value in values]
     return [f"{key} = [", *lines, "]"] if lines else []
 
@@ -180,6 +210,8 @@ def _key(name: str) -> str:
 
 
 def _value(value: object) -> str:
+    if isinstance(value, dict):
+        return _inline_table({_key(key): each for key, each in value.items()})
     if isinstance(value, list | tuple):  # tomli-w would give each item a line.
         return f"[{', '.join(map(_value, value))}]"
     return tomli_w.dumps({"key": value}).removeprefix("key = ").removesuffix("\n")

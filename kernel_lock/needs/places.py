@@ -51,7 +51,7 @@ class Folder:
 
 @dataclass(frozen=True)
 class Repository:
-    """A folder of a model's repository. Offline, its files are read from the cache."""
+    """A folder of a repository. Offline, its files are read from the cache."""
 
     spec: Spec
     api: Api | None
@@ -90,7 +90,7 @@ class Repository:
 
     def refuse_if_missing(self) -> None:
         """Raise if the repository or ref is missing, which `read` can't tell behind a mirror."""
-        self._hub().model(self._repo.id, self._revision)
+        self._hub().facts(self._repo, self._revision)
 
     def exists(self) -> bool:
         return self._hub().commit(self._repo, self._revision) is not None
@@ -110,14 +110,16 @@ class Repository:
 
     @property
     def _repo(self) -> Repo:
-        return Repo("model", self.pin.repo if self.pin else self.spec.repo)
+        return Repo(self.spec.kind.repo_type, self.pin.repo if self.pin else self.spec.repo)
 
     @property
     def _revision(self) -> str:
         return self.pin.commit if self.pin else self.spec.ref
 
     def _in_cache(self, path: str) -> Path | None:
-        found = huggingface_hub.try_to_load_from_cache(self._repo.id, path, revision=self._revision)
+        found = huggingface_hub.try_to_load_from_cache(
+            self._repo.id, path, revision=self._revision, repo_type=self._repo.type
+        )
         return Path(found) if isinstance(found, str) else None
 
     def _hub(self) -> Api:

@@ -1,4 +1,4 @@
-"""What a project declares: its kernels, models, targets and rules."""
+"""What a project declares: its kernels, models, data, targets and rules."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from kernel_lock.lock.askers import DECLARED, EVERYWHERE, Asker, Need
 from kernel_lock.lock.pins import FileChoice
-from kernel_lock.lock.spec import Revision, Spec
+from kernel_lock.lock.spec import Kind, Revision, Spec
 from kernel_lock.lock.target import Target
+from kernel_lock.project.data_entries import Dataset
 from kernel_lock.project.entries import Kernel, Model, Package
 from kernel_lock.project.policy import Policy
 from kernel_lock.text import closest_repo
@@ -31,7 +32,9 @@ class Declarations:
 
     kernels: Mapping[Spec, Kernel] = field(default_factory=dict)
     models: tuple[Model, ...] = ()
-    unlocked_models: tuple[str, ...] = ()
+    datasets: tuple[Dataset, ...] = ()
+    metrics: tuple[Spec, ...] = ()
+    unlocked: Mapping[Kind, tuple[str, ...]] = field(default_factory=dict)
     packages: tuple[Package, ...] = ()
     exclude: frozenset[Spec] = frozenset()
     targets: tuple[Target, ...] = ()
@@ -60,12 +63,16 @@ class Declarations:
 
     @property
     def file_choices(self) -> dict[Spec, list[FileChoice]]:
-        """Return the models whose files are declared, and what each of their entries asks for."""
-        choices: dict[Spec, list[FileChoice]] = {}
+        """Return the specs whose files are declared. A model has the choice of each entry."""
+        specs = (*(entry.spec for entry in self.datasets), *self.metrics)
+        choices: dict[Spec, list[FileChoice]] = {spec: [] for spec in specs}
         for model in self.models:
             if model.choice and (spec := model.spec):
                 choices.setdefault(spec, []).append(model.choice)
         return choices
+
+    def datasets_at(self, spec: Spec) -> list[Dataset]:
+        return [entry for entry in self.datasets if entry.spec == spec]
 
     @property
     def named(self) -> list[Spec]:
@@ -78,6 +85,8 @@ class Declarations:
             kernels={spec: entry for spec, entry in self.kernels.items() if spec not in specs},
             overrides={spec: other for spec, other in self.overrides.items() if spec not in own},
             declined=self.declined - own,
+            datasets=tuple(entry for entry in self.datasets if entry.spec not in specs),
+            metrics=tuple(spec for spec in self.metrics if spec not in specs),
         )
 
     def with_kernels(self, kernels: Iterable[Kernel]) -> "Declarations":
@@ -103,6 +112,17 @@ class Declarations:
         """Add a model, replacing any entry with the same name and options."""
         models = {model.identity: model for model in (*self.models, new)}
         return replace(self, models=tuple(models.values()))
+
+    def with_dataset(self, new: Dataset) -> "Declarations":
+        """Add a data set, replacing any entry with the same identity, or with no data."""
+        entries = {
+            new.identity if each.spec == new.spec and each.is_empty else each.identity: each
+            for each in (*self.datasets, new)
+        }
+        return replace(self, datasets=tuple(entries.values()))
+
+    def with_metric(self, spec: Spec) -> "Declarations":
+        return replace(self, metrics=tuple(dict.fromkeys([*self.metrics, spec])))
 
     def with_denials(self, commits: Iterable[Revision]) -> "Declarations":
         return replace(self, policy=replace(self.policy, deny=self.policy.deny.union(commits)))

@@ -8,8 +8,9 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.spec import Spec, parse_revision
+from kernel_lock.lock.spec import Kind, Spec, parse_revision
 from kernel_lock.lock.table import Document, Table
+from kernel_lock.project.data_entries import Dataset
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.entries import Model, Package
 from kernel_lock.project.pyproject import TABLE
@@ -26,7 +27,7 @@ def edit_declarations(text: str, before: Declarations, after: Declarations) -> s
     """Return `text`, which declares `before`, with the fewest edits to declare `after`."""
     document = _with_our_table(text)
     table = document["tool"][TABLE]
-    if not table and not (after.models or after.packages):
+    if not table and not (after.models or after.packages or after.file_choices):
         table["kernels"] = tomlkit.array()
     old, new = _lists(before), _lists(after)
     for key, identify in _IDENTITIES.items():
@@ -49,20 +50,23 @@ def _lists(declarations: Declarations) -> dict[str, Entries]:
     return {
         "kernels": {spec: entry.as_toml() for spec, entry in declarations.kernels.items()},
         "models": {model.identity: model.as_toml() for model in declarations.models},
+        "datasets": {entry.identity: entry.as_toml() for entry in declarations.datasets},
+        "metrics": {spec: spec.short for spec in declarations.metrics},
         "packages": {package: package.as_toml() for package in declarations.packages},
         "exclude": {spec: str(spec) for spec in sorted(declarations.exclude)},
         "deny": {spec: str(spec) for spec in sorted(declarations.policy.deny)},
     }
 
 
-def _model_identity(value: Any) -> Hashable:
-    keys = {"name": value} if isinstance(value, str) else value
-    return Model.read(Table(Document("", "", ""), "", keys)).identity
+def _named_entry(value: Any) -> Table:
+    return Table(Document("", "", ""), "", {"name": value} if isinstance(value, str) else value)
 
 
 _IDENTITIES: dict[str, Callable[[Any], Hashable]] = {
     "kernels": lambda value: Spec.parse(value if isinstance(value, str) else value["spec"]),
-    "models": _model_identity,
+    "models": lambda value: Model.read(_named_entry(value)).identity,
+    "datasets": lambda value: Dataset.read(_named_entry(value)).identity,
+    "metrics": lambda value: Spec.of(Kind.METRIC, value),
     "packages": Package.named,
     "exclude": Spec.parse,
     "deny": parse_revision,

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.lock.target import Target
+from kernel_lock.project.data_entries import read_datasets, read_metrics
 from kernel_lock.project.declarations import GITHUB_ISSUER, Declarations, Signer
 from kernel_lock.project.entries import Package, read_kernels, read_models
 from kernel_lock.project.policy import POLICY_KEYS, Policy
@@ -22,7 +23,9 @@ TABLE = "kernel-lock"
 _KEYS = (
     "kernels",
     "models",
-    "unlocked-models",
+    "datasets",
+    "metrics",
+    *(f"unlocked-{kind.value}s" for kind in FILE_KINDS),
     "packages",
     "exclude",
     "targets",
@@ -115,7 +118,9 @@ def _declarations(table: Table, base: Declarations) -> Declarations:
     return Declarations(
         kernels=read_kernels(table, "kernels"),
         models=read_models(table, "models"),
-        unlocked_models=_unlocked_models(table, base.unlocked_models),
+        datasets=read_datasets(table, "datasets"),
+        metrics=read_metrics(table, "metrics"),
+        unlocked={kind: globs for kind in FILE_KINDS if (globs := _unlocked(table, kind, base))},
         packages=tuple(dict.fromkeys(map(Package.named, table.strings("packages")))),
         exclude=frozenset(table.specs("exclude")),
         targets=targets if "targets" in table.values else base.targets,
@@ -133,14 +138,14 @@ def _declarations(table: Table, base: Declarations) -> Declarations:
     )
 
 
-def _unlocked_models(table: Table, default: tuple[str, ...]) -> tuple[str, ...]:
-    if "unlocked-models" not in table.values:
-        return default
-    globs = {glob.strip() for glob in table.strings("unlocked-models")}
+def _unlocked(table: Table, kind: Kind, base: Declarations) -> tuple[str, ...]:
+    if (key := f"unlocked-{kind.value}s") not in table.values:
+        return base.unlocked.get(kind, ())
+    globs = {glob.strip() for glob in table.strings(key)}
     for glob in sorted(globs):
         if not _NAME_GLOB.fullmatch(glob):
             remedy = 'write names with no ref, as in "my-org/*" or "org/name"'
-            table.fail("unlocked-models", f"holds `{glob}`, which no name matches", remedy, glob)
+            table.fail(key, f"holds `{glob}`, which no name matches", remedy, glob)
     return tuple(sorted(globs))
 
 

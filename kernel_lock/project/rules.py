@@ -13,9 +13,9 @@ from typing import Any
 from license_expression import ExpressionError, get_spdx_licensing
 
 from kernel_lock import limits
-from kernel_lock.errors import Finding, KernelLockError
+from kernel_lock.errors import Finding, ForbiddenError
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.pins import LICENSE, Build, KernelPin, LeftOut, Lock, Pin
+from kernel_lock.lock.pins import LICENSE, Build, DatasetPin, KernelPin, LeftOut, Lock, Pin
 from kernel_lock.project.declarations import Declarations, Signer
 from kernel_lock.project.policy import Policy
 from kernel_lock.text import closest, closest_repo, command, short_list
@@ -24,6 +24,9 @@ Files = Mapping[str, Blob]
 
 NOT_STATED = "NOASSERTION"
 """SPDX's word for a licence that is not stated."""
+
+COMMIT_ALONE = ""
+"""The fingerprint of a commit that is denied by its id, and not by its contents."""
 
 _DOCUMENT = re.compile(
     r"(?i)(?:^|/)(?:(?:readme|licen[cs]e|notice|copying)(?:[-_]\w+)?(?:\.txt)?|\.git\w+"
@@ -42,10 +45,6 @@ _DEFAULT_SIGNERS = tuple(
     }.items()
     for workflow in workflows
 )
-
-
-class ForbiddenError(KernelLockError):
-    """A commit that may not be locked. `update` catches it, and keeps the old pin if it can."""
 
 
 def policy_findings(policy: Policy, lock: Lock) -> Iterator[Finding]:
@@ -97,11 +96,10 @@ def _commit_violations(policy: Policy, pin: Pin) -> Iterator[Finding]:
             "with `--to REVISION` to take an earlier lock's pin, which needs no Hub",
         )
     spec, is_kernel = pin.spec, isinstance(pin, KernelPin)
-    subject = str(spec) if is_kernel else f"the {spec.kind} {spec}"
     for publisher in _forbidden_publishers(policy, pin):
         yield Finding(
             code="publisher-not-allowed",
-            message=f"{subject} comes from {publisher}, which is not in `allow-publishers`",
+            message=f"{spec.title} comes from {publisher}, which is not in `allow-publishers`",
             remedy=f'allow "{publisher}", or decline it with the override "{spec}" = false'
             if is_kernel
             else f'add "{publisher}" to `allow-publishers`, or use another {spec.kind}',
@@ -110,7 +108,7 @@ def _commit_violations(policy: Policy, pin: Pin) -> Iterator[Finding]:
         for stated in sorted(_forbidden_licenses(policy, pin)):
             yield Finding(
                 code="license-not-allowed",
-                message=f"{subject} at {pin.short_commit} {_license_fault(stated)}",
+                message=f"{spec.title} at {pin.short_commit} {_license_fault(stated)}",
                 remedy=f"{_how_to_allow(stated)}, or use another {spec.kind}",
             )
 
@@ -135,13 +133,20 @@ def why_denied(policy: Policy, pin: Pin) -> str | None:
     if policy.denies(pin.commit, *names):
         return "is in `deny`"
     denied = policy.denied_contents(*names)
-    if denied and (twin := denied.get(fingerprint(pin.all_files))):
+    if denied and (twin := denied.get(fingerprint_of(pin))):
         return f"differs only in documents from {twin[:7]}, which is in `deny`"
     return None
 
 
+def fingerprint_of(pin: Pin) -> str:
+    """Return a pin's fingerprint. A data set has none, as its card and pictures decide its rows."""
+    return fingerprint({} if isinstance(pin, DatasetPin) else pin.all_files)
+
+
 def fingerprint(files: Files) -> str:
     """Return a hash that two commits share if they differ only in documents."""
+    if not files:
+        return COMMIT_ALONE
     pairs = sorted((path, str(blob)) for path, blob in without_documents(files).items())
     return f"sha256:{hashlib.sha256(json.dumps(pairs).encode()).hexdigest()}"
 

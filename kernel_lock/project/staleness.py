@@ -3,9 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.askers import Asker
-from kernel_lock.lock.pins import FileChoice, FilesPin, Lock, Pin
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.pins import DatasetPin, FileChoice, FilesPin, Lock, MetricPin, Pin
+from kernel_lock.lock.spec import FILE_KINDS, Spec
+from kernel_lock.project.data_entries import Dataset
+from kernel_lock.project.data_files import with_data
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.model_files import lacks_only_extras, with_files
 from kernel_lock.text import short_list
@@ -63,14 +66,14 @@ def _as_declared(spec: Spec, declared: Collection[Spec], pins: Mapping[Spec, Pin
     held = [
         each
         for each in declared
-        if each.repo_key == spec.repo_key
+        if (each.kind, each.repo_key) == (spec.kind, spec.repo_key)
         # Only its pin tells a commit from a branch with a name like `20261229`.
         if (pins[each].is_held if each in pins else each.looks_like_commit)
     ]
     return held[0] if spec.ref == "main" and spec not in declared and len(held) == 1 else spec
 
 
-def _wanted_models(declarations: Declarations, lock: Lock) -> dict[Spec, WantedPin]:
+def _wanted_files(declarations: Declarations, lock: Lock) -> dict[Spec, WantedPin]:
     return dict(sorted(wanted_pins(declarations.file_choices, lock.pins).items()))
 
 
@@ -78,7 +81,7 @@ def differences(declarations: Declarations, lock: Lock) -> Differences:
     declared = {entry.asker.key for entry in declarations.models_and_packages}
     askers = [asker for asker in lock.askers if asker.key in declared]
     yield from _of_askers(declarations, lock)
-    yield from _of_models(declarations, lock)
+    yield from _of_file_pins(declarations, lock)
     wanted = declarations.wanted(askers) - declarations.declined - lock.skipped
     found = list(_of_kernels(declarations, lock, {*declarations.roots, *wanted} - lock.absent))
     yield from found
@@ -100,7 +103,7 @@ def narrow_pins(declarations: Declarations, lock: Lock) -> Iterator[str]:
 
     Its jobs run as they did under the release that locked it.
     """
-    for spec, model in _wanted_models(declarations, lock).items():
+    for spec, model in _wanted_files(declarations, lock).items():
         if pin := lock.models.get(spec):
             wanted = with_files(pin, model.choices)
             if lacks_only_extras(pin, wanted, model.choices):
@@ -119,28 +122,45 @@ def _of_askers(declarations: Declarations, lock: Lock) -> Differences:
         yield "not-declared", f"the {asker.kind} {asker.name} is locked but not declared"
 
 
-def _of_models(declarations: Declarations, lock: Lock) -> Differences:
-    wanted = _wanted_models(declarations, lock)
-    for spec, model in wanted.items():
-        pin = lock.models.get(spec)
+def _of_file_pins(declarations: Declarations, lock: Lock) -> Differences:
+    wanted = _wanted_files(declarations, lock)
+    for spec, need in wanted.items():
+        pin = lock.file_pins.get(spec)
         if pin is None:
-            why = "declared" if model.is_root else f"needed by {short_list(model.users)}"
-            yield "not-locked", f"the files of the model {spec} are {why} but not locked"
-        elif paths := _changed_paths(pin, model.choices):
-            yield "stale-lock", f"the choice of files of {spec} has changed: {short_list(paths)}"
-        elif bool(pin.required_by) == model.is_root:
-            now = "now" if model.is_root else "no longer"
-            yield "stale-lock", f"the model {spec} is {now} declared"
-    for spec in sorted(lock.models.keys() - wanted.keys()):
-        yield "not-declared", f"the files of the model {spec} are locked but not declared"
-    if lock.unlocked_models != declarations.unlocked_models:
-        yield "stale-lock", "`unlocked-models` has changed since it was locked"
+            why = "declared" if need.is_root else f"needed by {short_list(need.users)}"
+            yield "not-locked", f"the files of {spec.title} are {why} but not locked"
+        elif changed := _changed_choice(declarations, pin, need.choices):
+            yield "stale-lock", f"the choice of files of {spec} has changed: {short_list(changed)}"
+        elif bool(pin.required_by) == need.is_root:
+            yield "stale-lock", f"{spec.title} is {'now' if need.is_root else 'no longer'} declared"
+    for spec in sorted(lock.file_pins.keys() - wanted.keys()):
+        yield "not-declared", f"the files of {spec.title} are locked but not declared"
+    for kind in FILE_KINDS:
+        if lock.unlocked.get(kind) != declarations.unlocked.get(kind):
+            yield "stale-lock", f"`unlocked-{kind.value}s` has changed since it was locked"
 
 
-def _changed_paths(pin: FilesPin, choices: Choices) -> list[str]:
+def _changed_choice(declarations: Declarations, pin: FilesPin, choices: Choices) -> list[str]:
+    if isinstance(pin, DatasetPin):
+        return _changed_data(pin, declarations.datasets_at(pin.spec))
+    if isinstance(pin, MetricPin):
+        return []
     wanted = with_files(pin, choices)
     carried = set() if lacks_only_extras(pin, wanted, choices) else wanted.files.keys() ^ pin.files
     return sorted(carried | (wanted.excluded ^ pin.excluded))
+
+
+def _changed_data(pin: DatasetPin, entries: Sequence[Dataset]) -> list[str]:
+    try:
+        wanted = with_data(pin, entries)
+    except KernelLockError as error:
+        return [error.cause]
+    pairs = [
+        (wanted.files, pin.files),
+        (wanted.streamed, pin.streamed),
+        (wanted.listed, pin.listed),
+    ]
+    return sorted({each for new, old in pairs for each in {*(new or ())} ^ {*(old or ())}})
 
 
 def _of_kernels(declarations: Declarations, lock: Lock, roots: set[Spec]) -> Differences:

@@ -12,8 +12,9 @@ from huggingface_hub import constants
 
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import RepoType, Snapshot
-from kernel_lock.lock.pins import KernelPin
+from kernel_lock.lock.file_sets import Snapshot
+from kernel_lock.lock.pins import Pin
+from kernel_lock.lock.spec import RepoType
 from kernel_lock.remote.errors import (
     RefusedError,
     StorageRefusedError,
@@ -30,7 +31,10 @@ _OWN_TOKEN = "set HF_TOKEN, or HF_HUB_DISABLE_IMPLICIT_TOKEN=1 to go without one
 
 # The Hub seldom keeps a larger file in git itself, or a binary one.
 _PLAIN_FILE_BYTES = 10 << 20
-_BINARY_SUFFIXES = (".bin", ".gguf", ".onnx", ".pt", ".pth", ".pyd", ".safetensors", ".so")
+_BINARY_SUFFIXES = (
+    *(".bin", ".gguf", ".onnx", ".pt", ".pth", ".pyd", ".safetensors", ".so"),
+    *(".arrow", ".parquet"),
+)
 
 
 def endpoint() -> str:
@@ -49,7 +53,7 @@ class Repo:
     """The Hub that a caller has named, in place of HF_ENDPOINT."""
 
     @classmethod
-    def of(cls, pin: KernelPin | Snapshot) -> "Repo":
+    def of(cls, pin: Pin | Snapshot) -> "Repo":
         return cls(pin.repo_type, pin.repo)
 
     def __str__(self) -> str:
@@ -61,7 +65,7 @@ class Repo:
 
     @property
     def url(self) -> str:
-        return f"{self.endpoint}/{'kernels/' if self.type == 'kernel' else ''}{self.id}"
+        return f"{self.endpoint}/{'' if self.type == 'model' else f'{self.type}s/'}{self.id}"
 
     @property
     def api_url(self) -> str:

@@ -60,7 +60,7 @@ class LogEntry:
 
 @dataclass(frozen=True)
 class RepoFacts:
-    """What the Hub says about a model at one revision."""
+    """What the Hub says about a repository at one revision."""
 
     commit: Commit
     license: str | None
@@ -100,9 +100,9 @@ class Api:
         except NotFoundError:
             return None
 
-    def model(self, name: str, revision: str) -> RepoFacts:
-        """Describe a model. Raises `NotFoundError` if it or the revision is missing."""
-        commit, reply = self._revision(Repo("model", name), revision)
+    def facts(self, repo: Repo, revision: str) -> RepoFacts:
+        """Describe a repository. Raises `NotFoundError` if it or the revision is missing."""
+        commit, reply = self._revision(repo, revision)
         card = reply["cardData"] if isinstance(reply.get("cardData"), dict) else {}
         tags = _words(reply.get("tags"))
         tagged = [tag.removeprefix("license:") for tag in tags if tag.startswith("license:")]
@@ -135,9 +135,11 @@ class Api:
         """
         return islice(self._log(repo, commit), limits.HISTORY_COMMITS)
 
-    def files(self, repo: Repo, commit: str, folder: str = "") -> Iterator[tuple[str, Blob]]:
+    def files(
+        self, repo: Repo, commit: str, folder: str = "", *, recursive: bool = True
+    ) -> Iterator[tuple[str, Blob]]:
         """Yield each file below `folder`, with its path in the repository. Paths are unchecked."""
-        return Tree(self.client, repo, commit).files(folder)
+        return Tree(self.client, repo, commit).files(folder, recursive)
 
     def is_trusted(self, publisher: str) -> bool:
         url = f"{endpoint()}/api/organizations/{publisher}/overview"
@@ -202,8 +204,8 @@ class Tree:
         self._subject = f"the file list of {repo} at {commit[:7]}"
         self._drops_links = False
 
-    def files(self, folder: str) -> Iterator[tuple[str, Blob]]:
-        for entry in self._below(folder):
+    def files(self, folder: str, recursive: bool = True) -> Iterator[tuple[str, Blob]]:
+        for entry in self._below(folder) if recursive else self._children(folder):
             if entry.get("type") == "file":
                 yield entry["path"], self._blob(entry)
             elif entry.get("type") != "directory" and entry.get("size"):  # A submodule has none.

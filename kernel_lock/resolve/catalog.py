@@ -91,9 +91,9 @@ class Catalog(ABC, Generic[PinT]):
     def how_to_keep(self, old: PinT) -> str:
         """Return the remedy for a pin whose ref is gone."""
 
-    @abstractmethod
     def check_limits(self, total: int, unpinned: Sequence[Spec], depth: int) -> None:
         """Raise if there are too many specs, or if dependencies go on for too many levels."""
+        return
 
     def check_dependencies(self, wanted: Mapping[Spec, WantedPin]) -> None:
         """Raise if a job could not load pins that depend on each other in this way."""

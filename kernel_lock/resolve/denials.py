@@ -9,13 +9,11 @@ from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.lock.pins import Lock, Pin
 from kernel_lock.lock.spec import Revision, Spec
 from kernel_lock.project.policy import Policy
-from kernel_lock.project.rules import Files, fingerprint
+from kernel_lock.project.rules import COMMIT_ALONE, Files, fingerprint, fingerprint_of
 from kernel_lock.remote.hub import Repo, is_offline
 from kernel_lock.remote.hub_api import Api, Commit
 
 Lister = Callable[[Commit], Files]
-COMMIT_ALONE = ""
-"""The fingerprint of a denied commit that changed only documents since a good pin."""
 
 
 class Denials:
@@ -28,7 +26,7 @@ class Denials:
         self.contents = {spec: each for spec, each in lock.denied.items() if spec in policy.deny}
         for pin in lock.pins.values():
             for spec in _denials_of(policy, pin):
-                self.contents.setdefault(spec, fingerprint(pin.all_files))
+                self.contents.setdefault(spec, fingerprint_of(pin))
 
     @property
     def policy(self) -> Policy:
@@ -67,14 +65,12 @@ class Denials:
 def with_denied_contents(policy: Policy, old: Lock, new: Lock) -> Lock:
     """Return `new` with the fingerprints of the denied commits that `old` pinned."""
     chosen = {
-        (pin.spec, fingerprint(pin.all_files))
-        for pin in new.pins.values()
-        if policy.denied_in(pin.repo)
+        (pin.spec, fingerprint_of(pin)) for pin in new.pins.values() if policy.denied_in(pin.repo)
     }
     denied = dict(new.denied)
     for pin in old.pins.values():
         for spec in _denials_of(policy, pin):
-            found = fingerprint(pin.all_files)
+            found = fingerprint_of(pin)
             denied.setdefault(spec, COMMIT_ALONE if (pin.spec, found) in chosen else found)
     return replace(new, denied=denied)
 
@@ -86,6 +82,6 @@ def _denials_of(policy: Policy, pin: Pin) -> Iterator[Revision]:
 
 def _had_same_contents_before(api: Api, pin: Pin, denied: Commit, found: str) -> bool:
     """Tell whether the pin had these contents before the denied commit, and so isn't at fault."""
-    if fingerprint(pin.all_files) != found:
+    if fingerprint_of(pin) != found:
         return False
     return any(entry.id == pin.commit for entry in api.history(denied.repo, denied.id))

@@ -6,10 +6,9 @@ from functools import cache
 from itertools import takewhile
 
 from kernel_lock import limits
-from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.errors import ForbiddenError, KernelLockError, UnavailableError
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.cutoff import Cutoff
-from kernel_lock.project.rules import ForbiddenError
 from kernel_lock.remote.errors import RefusedError
 from kernel_lock.remote.hub_api import Api, Commit, LogEntry
 from kernel_lock.resolve.denials import Denials, Lister

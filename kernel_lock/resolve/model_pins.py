@@ -4,11 +4,9 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.blob import is_safe_path
 from kernel_lock.lock.pins import FileChoice, FilesPin
 from kernel_lock.lock.spec import Spec, is_commit
 from kernel_lock.needs.places import (
@@ -29,7 +27,9 @@ from kernel_lock.project.default_files import (
 )
 from kernel_lock.project.model_files import with_files
 from kernel_lock.project.weight_names import is_auxiliary
+from kernel_lock.remote.hub import Repo
 from kernel_lock.remote.hub_api import Api, RepoFacts
+from kernel_lock.resolve.files_catalog import pin_fields, whole_listing
 
 _CODE = FileChoice(include=("*.py",), subfolders=())
 
@@ -38,26 +38,13 @@ def pin_model(
     api: Api, spec: Spec, choices: Iterable[FileChoice], facts: RepoFacts | None = None
 ) -> FilesPin:
     """Pin the model at the commit of `facts`, or where its ref is now. No file is downloaded."""
-    facts = facts or api.model(spec.repo, spec.ref)
-    repo, commit = facts.commit.repo, facts.commit.id
-    listing = dict(islice(api.files(repo, commit), limits.FILES_PER_MODEL + 1))
-    if len(listing) > limits.FILES_PER_MODEL:
-        raise KernelLockError(
-            f"{spec} has more files than the limit of {limits.FILES_PER_MODEL:,}",
-            "leave its files unlocked, and name it in `unlocked-models`",
-        )
+    facts = facts or api.facts(Repo("model", spec.repo), spec.ref)
     pin = FilesPin(
-        spec=spec,
-        commit=commit,
-        files={},
-        # A job is told that the others are absent: no cache could hold them safely.
-        other_files={path: blob for path, blob in listing.items() if is_safe_path(path)},
-        other_repo=None if repo.id.lower() == spec.repo_key else repo.id,
-        license=facts.license,
+        **pin_fields(spec, facts),
+        other_files=whole_listing(api, spec, facts.commit),
         pipeline_tag=facts.pipeline_tag,
         library_name=facts.library_name,
         tags=facts.tags,
-        access=facts.access,
     )
     return with_files(pin, choices)
 
@@ -165,7 +152,7 @@ def _names_commit(api: Api | None, spec: Spec) -> bool:
     """Tell a commit from a branch or tag with a name like `20261229`."""
     if is_commit(spec.ref) or not (api and spec.looks_like_commit):
         return spec.looks_like_commit
-    return spec.names(api.model(spec.repo, spec.ref).commit.id)
+    return spec.names(api.facts(Repo("model", spec.repo), spec.ref).commit.id)
 
 
 def _component_choice(link: Link) -> FileChoice:

@@ -1,50 +1,36 @@
 """Models, as the resolver sees them."""
 
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from kernel_lock import limits
-from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.errors import ForbiddenError, KernelLockError, UnavailableError
 from kernel_lock.lock.pins import FileChoice, FilesPin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.default_files import Indexes, is_weights
 from kernel_lock.project.model_files import choice_warnings, lost_weights, with_files
-from kernel_lock.project.rules import Files, ForbiddenError, why_denied, without_documents
+from kernel_lock.project.rules import why_denied, without_documents
 from kernel_lock.project.staleness import Choices
 from kernel_lock.remote.errors import RefusedError
-from kernel_lock.remote.hub import Repo
 from kernel_lock.remote.hub_api import Api, Commit, RepoFacts
-from kernel_lock.resolve.catalog import Catalog
+from kernel_lock.resolve.files_catalog import FilesCatalog, has_all_shards
 from kernel_lock.resolve.locate import Locator, commit_of
 from kernel_lock.resolve.model_pins import files_with_links, further_models, pin_model, with_indexes
 from kernel_lock.resolve.request import Request
 from kernel_lock.text import command, count, short_list
-from kernel_lock.util.parallel import once_per_argument
-
-_SHARD = re.compile(r"(?P<start>.*-)\d{1,6}(?P<end>-of-(?P<total>\d{1,6})\.\w+)")
 
 
-class ModelCatalog(Catalog[FilesPin]):
+class ModelCatalog(FilesCatalog[FilesPin]):
     def __init__(self, api: Api, locator: Locator, request: Request) -> None:
         super().__init__(api, locator, request)
-        self._previous = request.previous.models
-        self._facts: dict[tuple[Spec, str], RepoFacts] = {}
-        self._listed = once_per_argument(self._list)
         self._indexes: dict[Commit, Indexes] = {}
         self._latest: dict[Spec, FilesPin] = {}
         """The pin that each spec got in the resolver's last round."""
         self._unread_links: dict[Spec, str] = {}
 
-    def head(self, wanted: Spec) -> Commit:
-        return self.commit(wanted, wanted.ref)
-
-    def commit(self, wanted: Spec, revision: str) -> Commit:
-        found = self._ask(wanted, revision).commit
-        is_renamed = found.repo.id.lower() != wanted.repo_key
-        # A model's pin spells the name as the project does.
-        return found if is_renamed else Commit(Repo(found.repo.type, wanted.repo), found.id)
+    def _new_pin(self, spec: Spec, facts: RepoFacts) -> FilesPin:
+        return pin_model(self.api, spec, (), facts)
 
     def is_complete(self, wanted: Spec, head: Commit, commit: Commit) -> bool:
         """Tell whether a commit has all its shards, and has weights if `head` has any."""
@@ -53,30 +39,13 @@ class ModelCatalog(Catalog[FilesPin]):
         weights = list(filter(is_weights, self.pin_at(wanted, commit).all_files))
         if not weights:
             return not any(map(is_weights, self.pin_at(wanted, head).all_files))
-        return _has_all_shards(weights)
-
-    def files(self, spec: Spec, old: FilesPin | None, commit: Commit) -> Files:
-        return self.pin_at(spec, commit).all_files
-
-    def previous(self, spec: Spec) -> FilesPin | None:
-        """Return the previous pin or, for `NAME@COMMIT`, any previous pin at that commit."""
-        if spec in self._previous or not spec.looks_like_commit:
-            return self._previous.get(spec)
-        same = (pin for pin in self._previous.values() if pin.spec.repo_key == spec.repo_key)
-        return next((replace(pin, spec=spec) for pin in same if spec.names(pin.commit)), None)
-
-    def pin_at(self, spec: Spec, commit: Commit) -> FilesPin:
-        return self._listed((spec, commit.id))
+        return has_all_shards(weights)
 
     def with_contents(
         self, pin: FilesPin, choices: Choices, instead_of: FilesPin | None = None
     ) -> FilesPin:
         """Return the pin with the files to carry, and with the models that those refer to."""
-        old = self.previous(pin.spec)
-        if old and commit_of(old) == commit_of(pin):
-            # The Hub's tags change over time, and are no reason to rewrite the lock.
-            pin = replace(old, access=pin.access)
-        pin = self._with_files(pin, choices)
+        pin = self._with_files(self._as_before(pin), choices)
         if instead_of and (loss := _loss_of_weights(instead_of, pin, choices)):
             anyway = command("update", pin.spec, "--precise", pin.short_commit)
             remedy = f"to take it and then choose its files, run `{anyway}`"
@@ -84,9 +53,6 @@ class ModelCatalog(Catalog[FilesPin]):
         pin = replace(pin, depends=self._links(pin) if _wants_default_files(choices) else None)
         self._latest[pin.spec] = pin
         return pin
-
-    def refreshed(self, pin: FilesPin) -> FilesPin:
-        return replace(pin, access=self._ask(pin.spec, pin.spec.ref).access)
 
     def warnings(self, pin: FilesPin, choices: Choices) -> Iterator[str]:
         old = self.previous(pin.spec)
@@ -100,29 +66,12 @@ class ModelCatalog(Catalog[FilesPin]):
         if has_moved:
             yield from self._lingering_files(old, pin)
 
-    def how_to_keep(self, old: FilesPin) -> str:
-        return (
-            f"to keep its pin, declare it as `{old.spec.repo}@{old.commit}`; "
-            f"or name the others, as in `{command('update', 'NAME')}`"
-        )
-
     def check_limits(self, total: int, unpinned: Sequence[Spec], depth: int) -> None:
         if depth > limits.DEPENDENCY_DEPTH:
             raise KernelLockError(
                 f"the models lead to others past the limit of {limits.DEPENDENCY_DEPTH} levels",
                 "list the files of the one that starts the chain, as in `files = [...]`",
             )
-
-    def _ask(self, spec: Spec, revision: str) -> RepoFacts:
-        """Ask the Hub about a revision, once. The answer for a ref also serves for its commit."""
-        if (spec, revision) not in self._facts:
-            facts = self.api.model(spec.repo, revision)
-            self._facts[spec, revision] = self._facts[spec, facts.commit.id] = facts
-        return self._facts[spec, revision]
-
-    def _list(self, key: tuple[Spec, str]) -> FilesPin:
-        spec, commit = key
-        return pin_model(self.api, spec, (), self._ask(spec, commit))
 
     def _with_files(self, pin: FilesPin, choices: Choices) -> FilesPin:
         """Choose the files to carry. The indexes are read only if the pin changes or may move."""
@@ -197,12 +146,3 @@ def _loss_of_weights(old: FilesPin, new: FilesPin, choices: Choices) -> str | No
 
 def _configs(pin: FilesPin) -> set[str]:
     return set(files_with_links(pin))
-
-
-def _has_all_shards(weights: Collection[str]) -> bool:
-    for shard in filter(None, map(_SHARD.fullmatch, weights)):
-        start, end = shard["start"], shard["end"]
-        found = sum(path.startswith(start) and path.endswith(end) for path in weights)
-        if found < int(shard["total"]):
-            return False
-    return True

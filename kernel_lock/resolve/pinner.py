@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Generic
 
+from kernel_lock.errors import ForbiddenError
 from kernel_lock.lock.spec import Spec
-from kernel_lock.project.rules import ForbiddenError, refusal
+from kernel_lock.project.rules import refusal
 from kernel_lock.project.staleness import Choices
 from kernel_lock.remote.errors import NotFoundError
 from kernel_lock.remote.hub import Repo

@@ -6,18 +6,25 @@ from functools import partial
 from typing import Any, Generic
 
 from kernel_lock import limits
+from kernel_lock.errors import ForbiddenError
 from kernel_lock.lock.spec import Kind, Spec
-from kernel_lock.project.rules import ForbiddenError
 from kernel_lock.project.staleness import Choices, Roots, WantedPin, wanted_pins
 from kernel_lock.remote.errors import NotFoundError
 from kernel_lock.resolve.catalog import Catalog, PinT
+from kernel_lock.resolve.datasets import DatasetCatalog
 from kernel_lock.resolve.kernels import KernelCatalog
+from kernel_lock.resolve.metrics import MetricCatalog
 from kernel_lock.resolve.models import ModelCatalog
 from kernel_lock.resolve.pinner import Pinner
 from kernel_lock.text import short_list
 from kernel_lock.util.parallel import parallel_map
 
-CATALOGS: Mapping[Kind, type[Catalog[Any]]] = {Kind.KERNEL: KernelCatalog, Kind.MODEL: ModelCatalog}
+CATALOGS: Mapping[Kind, type[Catalog[Any]]] = {
+    Kind.KERNEL: KernelCatalog,
+    Kind.MODEL: ModelCatalog,
+    Kind.DATASET: DatasetCatalog,
+    Kind.METRIC: MetricCatalog,
+}
 
 _Wanted = Mapping[Spec, WantedPin]
 

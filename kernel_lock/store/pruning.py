@@ -16,7 +16,7 @@ from kernel_lock.remote.errors import TransientError
 from kernel_lock.remote.http import refuse_html
 from kernel_lock.remote.hub import HubClient, Repo
 from kernel_lock.store.binaries import binaries_of
-from kernel_lock.store.cache.layout import Layout, repo_name
+from kernel_lock.store.cache.layout import Layout, repo_name, repo_type
 from kernel_lock.store.cache.prune import Reason
 from kernel_lock.store.cache.records import CacheUser, FetchRecord, note_user, users_of
 from kernel_lock.store.snapshots import files_snapshot, other_files
@@ -33,7 +33,7 @@ def note_users(locks: Iterable[Path]) -> None:
 def still_locked(locks: Sequence[Lock]) -> list[Snapshot]:
     """Return the snapshots of these locks, with every set that a job may have fetched."""
     snapshots = snapshots_of(locks)
-    for pin in (pin for lock in locks for pin in lock.models.values()):
+    for pin in (pin for lock in locks for pin in lock.file_pins.values()):
         others = other_files(pin, pin.other_files)
         snapshots.append(replace(files_snapshot(pin), sets={others.name: others}))
     for binaries in binaries_of(pin for lock in locks for pin in lock.kernels.values()):
@@ -72,8 +72,7 @@ class Safeguards:
         """Ask for one file in git and each large one, since the Hub can drop those singly."""
         if record.files.role is Role.BINARIES or self._is_hub_down:
             return False
-        is_kernel = layout.name.startswith("kernels--")
-        repo = Repo("kernel" if is_kernel else "model", repo_name(layout.name))
+        repo = Repo(repo_type(layout.name), repo_name(layout.name))
         by_size = sorted(record.files.files.items(), key=lambda file: file[1].size)
         in_git = [path for path, blob in by_size if blob.in_git]
         for path in sorted(record.files.files.keys() - in_git[:-1]):

@@ -51,7 +51,7 @@ def files_snapshot(pin: FilesPin, cache_dir: str | os.PathLike[str] | None = Non
     if pin.excluded:
         rules.fingerprint = hashlib.sha256("\n".join(sorted(pin.excluded)).encode()).hexdigest()[:8]
     sets = {CARRIED_FILES: FileSet(Role.FILES, CARRIED_FILES, "", pin.files, rules)}
-    return Snapshot(f"the model {pin.spec}", "model", pin.repo, pin.commit, sets, root)
+    return Snapshot(pin.spec.title, pin.repo_type, pin.repo, pin.commit, sets, root)
 
 
 def build_files(build: Build) -> FileSet:

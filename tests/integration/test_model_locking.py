@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec
 from tests.support import RELU, Box, publish
 
 MODEL, BASE, CODE = "acme/model", "acme/base", "acme/code"
@@ -136,7 +136,7 @@ def test_an_edit_by_hand_is_stale_until_lock_which_needs_no_hub(pinned):
     assert codes(pinned, 1) == {"stale-lock"}
     pinned.cli("lock", HF_HUB_OFFLINE=1)
     assert "pytorch_model.bin" in pin(pinned).files and not codes(pinned, 0)
-    assert read_lock(pinned.lock).unlocked_models == ("mine/*",)
+    assert read_lock(pinned.lock).unlocked == {Kind.MODEL: ("mine/*",)}
 
 
 def test_a_commit_as_the_ref_holds_it(pinned):

@@ -1,6 +1,6 @@
 """`add`, `remove`, `lock` and `update`."""
 
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 import click
@@ -9,12 +9,14 @@ from kernel_lock.commands.cli import options, outcome
 from kernel_lock.commands.cli.outcome import change_project
 from kernel_lock.lock.askers import EVERYWHERE, PROJECT, Condition, Need
 from kernel_lock.lock.pins import FileChoice
-from kernel_lock.lock.spec import parse_name
+from kernel_lock.lock.spec import Kind, Spec, parse_name
 from kernel_lock.project.cutoff import Cutoff
+from kernel_lock.project.data_entries import Dataset
 from kernel_lock.project.discovery import find_project
 from kernel_lock.project.entries import Package, typed_entries
 from kernel_lock.project.script_header import refuse_script_settings
 from kernel_lock.resolve.change import operations
+from kernel_lock.resolve.change.data import data_to_remove, declare_dataset, declare_metric
 from kernel_lock.resolve.change.draft import Draft
 from kernel_lock.resolve.change.recorded import declare_recorded, names_a_report, read_requests
 from kernel_lock.resolve.change.update import update
@@ -45,6 +47,13 @@ _AS_PASSED = "With --model: as passed to `from_pretrained`."
     "--continuous-batching", flag_value=True, default=None, help="With --model: the job uses it."
 )
 @click.option("--attention-backend", metavar="NAME", help="With --model: as set in diffusers.")
+@options.datasets
+@click.option(
+    "--config", "configs", multiple=True, metavar="NAME", help="With --dataset: a name or a glob."
+)
+@click.option("--data-files", multiple=True, metavar="GLOB", help="With --dataset: these files.")
+@click.option("--streaming", is_flag=True, help="With --dataset: jobs stream it, so carry none.")
+@options.metrics
 @options.packages
 @outcome.exclude_newer
 @options.python
@@ -60,6 +69,11 @@ def add_command(
     include: tuple[str, ...],
     exclude: tuple[str, ...],
     only: tuple[str, ...],
+    datasets: tuple[str, ...],
+    configs: tuple[str, ...],
+    data_files: tuple[str, ...],
+    streaming: bool,
+    metrics: tuple[str, ...],
     packages: tuple[str, ...],
     exclude_newer: Cutoff | None,
     python: str | None,
@@ -71,13 +85,17 @@ def add_command(
     tag or commit for `revision=`. A bare `org/name` means its newest version.
 
     A model is `NAME`, `NAME@REF` or a path. `NAME@COMMIT` holds it at that commit.
+
+    A data set carries the config that `load_dataset(NAME)` takes, or those that you name, with
+    all their splits.
     """
-    if not (specs or models or packages):
+    if not (specs or models or datasets or metrics or packages):
         raise click.UsageError(
-            "Name a SPEC, such as kernels-community/activation@v1, or a --model."
+            "Name a SPEC, such as kernels-community/activation@v1, or a --model or --dataset."
         )
     options.only_with("a SPEC", specs, "when", "optional", "asked_by")
     options.only_with("--model", models, "files", "only", *model_options)
+    options.only_with("--dataset", datasets, "configs", "data_files", "streaming")
     options.only_with("--files", files, "include", "exclude")
     if only and (include or exclude or any(each is not None for each in model_options.values())):
         raise click.UsageError("--only names all that is locked, so it takes no other option.")
@@ -92,12 +110,15 @@ def add_command(
     choice = _only_these(only) if only else FileChoice(None, include, exclude) if files else None
     names = [*map(parse_name, specs)]
     entries = typed_entries(models, packages, project.folder, choices, choice)
+    data_specs = [Spec.of(Kind.DATASET, name) for name in datasets]
+    data = [Dataset.of(spec, configs or None, data_files, streaming) for spec in data_specs]
     need = Need(EVERYWHERE if when is None else Condition.parse(when), optional)
     asker = asked_by and Package.named(asked_by).name
     requests = read_requests(reports, project) if reports else None
 
     def add(draft: Draft) -> Draft:
         draft = declare_recorded(draft, requests) if requests else draft
+        draft = reduce(declare_metric, metrics, reduce(declare_dataset, data, draft))
         return operations.add(draft, names, entries, need, asker)
 
     change_project(project, add, dry_run, python=python, exclude_newer=exclude_newer, create=True)
@@ -111,22 +132,35 @@ def _only_these(paths: tuple[str, ...]) -> FileChoice:
 @click.command()
 @click.argument("names", nargs=-1, metavar="[SPEC]...", shell_complete=options.complete_locked)
 @options.models
+@options.datasets
+@options.metrics
 @options.packages
 @options.dry_run
 @options.lock
 def remove_command(
     names: tuple[str, ...],
     models: tuple[str, ...],
+    datasets: tuple[str, ...],
+    metrics: tuple[str, ...],
     packages: tuple[str, ...],
     dry_run: bool,
     lock: str | None,
 ) -> None:
     """A SPEC may leave out the publisher or the ref."""
-    if not (names or models or packages):
-        raise click.UsageError("Name a SPEC, a --model or a package with --from.")
+    if not (names or models or datasets or metrics or packages):
+        raise click.UsageError(
+            "Name a SPEC, a --model, --dataset or --metric, or a package with --from."
+        )
     project = find_project(lock)
     entries = typed_entries(models, packages, project.folder, {})
-    change_project(project, partial(operations.remove, names=names, entries=entries), dry_run)
+
+    def remove(draft: Draft) -> Draft:
+        declared = draft.declarations
+        data = data_to_remove(Kind.DATASET, datasets, declared)
+        data |= data_to_remove(Kind.METRIC, metrics, declared)
+        return operations.remove(draft.with_declarations(declared.without(data)), names, entries)
+
+    change_project(project, remove, dry_run)
 
 
 @click.command()
@@ -195,9 +229,7 @@ def update_command(
     as_json: bool,
     lock: str | None,
 ) -> None:
-    """It moves all pins, or the named kernels and models. A NAME may leave out the publisher or
-    the ref.
-    """
+    """It moves all pins, or the named ones. A NAME may leave out the publisher or the ref."""
     if base and precise is not None:
         raise click.UsageError("Give either --to or --precise.")
     options.only_with("--to or --precise", base or precise, "deny")

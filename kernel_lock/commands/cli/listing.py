@@ -22,6 +22,7 @@ from kernel_lock.lock import tuning
 from kernel_lock.lock.pins import KernelPin, Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import select_all
+from kernel_lock.lock.spec import Kind
 from kernel_lock.lock.target import NoTorchError
 from kernel_lock.needs.machine import probe
 from kernel_lock.project.discovery import find_lock, find_project
@@ -64,12 +65,16 @@ def list_command(
                 f"`folder` is null for {short_list(waiting)} until you run `kernel-lock sync`"
             )
         rows = {"kernels": [*map(asdict, kernels)], "models": [*map(asdict, models)]}
-        output.print_json({**rows, **unpinned, "unlocked_models": locked.unlocked_models})
+        output.print_json(
+            {**rows, **unpinned, "unlocked_models": locked.unlocked.get(Kind.MODEL, ())}
+        )
         return
     kernel_cells = [*map(_kernel_cells, kernels, locked.kernels.values())]
     kernel_cells += ({"Kernel": spec, "Commit": why} for why in unpinned for spec in unpinned[why])
     model_cells = [*map(_model_cells, models)]
-    model_cells += ({"Model": glob, "Commit": "unlocked"} for glob in locked.unlocked_models)
+    model_cells += (
+        {"Model": glob, "Commit": "unlocked"} for glob in locked.unlocked.get(Kind.MODEL, ())
+    )
     _print_tables(kernel_cells, model_cells, "Nothing is locked")
 
 

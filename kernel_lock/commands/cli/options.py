@@ -101,6 +101,16 @@ models = click.option(
     metavar="ID_OR_PATH",
     help="A model, adapter or pipeline, with the kernels that it loads. Repeatable.",
 )
+datasets = click.option(
+    "--dataset", "datasets", multiple=True, metavar="NAME[@REF]", help="A data set. Repeatable."
+)
+metrics = click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="A metric, as `evaluate.load` takes it. Repeatable.",
+)
 packages = click.option(
     "--from",
     "packages",

@@ -25,8 +25,15 @@ from kernel_lock.project.discovery import Project, find_project
 from kernel_lock.project.entries import Package
 from kernel_lock.remote.hub_api import Api
 from kernel_lock.resolve.change import operations
+from kernel_lock.resolve.change.data import declare_metric, record_dataset
 from kernel_lock.resolve.change.draft import Outcome
-from kernel_lock.resolve.change.recorded import ModelLoad, record_files, record_kernel, record_load
+from kernel_lock.resolve.change.recorded import (
+    ModelLoad,
+    dataset_request,
+    record_files,
+    record_kernel,
+    record_load,
+)
 from kernel_lock.resolve.change.relock import Operation, relock
 from kernel_lock.resolve.locate import commit_of
 from kernel_lock.settings import RECORD_VARIABLE
@@ -48,11 +55,11 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
         output.warn(f"{short_list(stale)}; run `kernel-lock lock`")
     before, notes = read_lock(project.lock_path), wanted_path(project.lock_path)
     noted_before = _wanted_specs(notes)
-    subject = "files" if files or before.models else "kernels"
+    subject = "files" if files else "kernels"
     status = run_as_child(job, {**job_environment(project.lock_path), RECORD_VARIABLE: subject})
     after = read_lock(project.lock_path)
-    if after.models != before.models:
-        old, new = (Lock(pins=lock.models) for lock in (before, after))
+    if after.file_pins != before.file_pins:
+        old, new = (Lock(pins=lock.file_pins) for lock in (before, after))
         report(Outcome(old, new, files=(project.lock_path, project.pyproject_path)))
     noted = set(_wanted_specs(notes)[len(noted_before) :])
     if wanted := sorted(each for each in noted if f"{each}@main" not in noted):
@@ -125,8 +132,8 @@ def _report_step(outcome: Outcome) -> None:
 
 def _cannot_fetch(api: Api, outcome: Outcome) -> bool:
     """Tell whether a pin has gained files, which takes no Hub, that the job can't fetch."""
-    for spec, old in outcome.old.models.items():
-        if (new := outcome.new.models.get(spec)) and new.files.keys() - old.files.keys():
+    for spec, old in outcome.old.file_pins.items():
+        if (new := outcome.new.file_pins.get(spec)) and new.files.keys() - old.files.keys():
             try:
                 api.commit(commit_of(new).repo, new.commit)
             except KernelLockError as error:
@@ -137,8 +144,12 @@ def _cannot_fetch(api: Api, outcome: Outcome) -> bool:
 def _operation(request: dict[str, Any], project: Project) -> Operation:
     if request["kind"] == "model":
         return partial(record_files, spec=Spec.of_model(request["spec"]), asked=request["files"])
+    if request["kind"] == "metric":
+        return lambda draft: declare_metric(draft, request["spec"]).resolve()
+    table = Table(Document("the job's request", "", "report this as a bug"), "", request)
+    if request["kind"] == "dataset":
+        return partial(record_dataset, asked=dataset_request(table))
     if request["kind"] == "load":
-        table = Table(Document("the job's request", "", "report this as a bug"), "", request)
         return partial(record_load, load=ModelLoad.read(table, project))
     names = packages_distributions().get(request["asked_by"]) if request["asked_by"] else None
     package = Package.named(names[0]) if names else None

@@ -6,7 +6,7 @@ from typing import Generic, Literal, TypeVar
 
 from kernel_lock.lock import releases, tuning
 from kernel_lock.lock.pins import FilesPin, KernelPin, Lock, Pin
-from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
 from kernel_lock.text import byte_size, count, short_list
 
 _AnyPin = TypeVar("_AnyPin", bound=Pin)
@@ -123,11 +123,11 @@ class ModelSummary(_Summary[FilesPin]):
 
     @property
     def title(self) -> str:
-        return f"model {self.spec}"
+        return f"{self.spec.kind} {self.spec}"
 
     def warnings(self) -> Iterator[str]:
         if self.old and self.new and self.old.repo.lower() != self.new.repo.lower():
-            yield f"the model {self.spec} has moved to {self.new.repo}, by a redirect or a rename"
+            yield f"{self.spec.title} has moved to {self.new.repo}, by a redirect or a rename"
 
     def _contents(self, pin: FilesPin) -> str:
         return f"{count(len(pin.files), 'file')}, {byte_size(pin.size)}"
@@ -146,7 +146,7 @@ class ModelSummary(_Summary[FilesPin]):
 ChangeSummary = KernelSummary | ModelSummary
 _SUMMARY_OF: dict[Kind, Callable[..., ChangeSummary]] = {
     Kind.KERNEL: KernelSummary,
-    Kind.MODEL: ModelSummary,
+    **dict.fromkeys(FILE_KINDS, ModelSummary),
 }
 
 

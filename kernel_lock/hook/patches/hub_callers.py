@@ -5,19 +5,16 @@ from __future__ import annotations
 import os
 import sys
 import traceback
-from collections.abc import Callable
 from types import FrameType
-from typing import TYPE_CHECKING, Optional
+from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
     from kernel_lock.hook.answers import Answers
 
-CurrentAnswers = Callable[[], Optional["Answers"]]
-"""A function that returns the lock's answers, or `None` while the lock holds no model."""
-
 _DOWNLOAD_COMMAND = "huggingface_hub.cli.download"
 _UPLOAD_MODULES = ("huggingface_hub._commit_", "huggingface_hub._upload_")
 _LIBRARIES = (
+    "datasets",
     "diffusers",
     "huggingface_hub",
     "peft",
@@ -40,15 +37,28 @@ _UPLOAD_FUNCTIONS = (
 )
 
 
-def answers_for(models: CurrentAnswers, name: str, revision: str | None = None) -> Answers | None:
-    """Return the lock's answers for a request about the model `name`, or `None` to run stock."""
-    if (answers := models()) is None:
+class CurrentAnswers(Protocol):
+    def __call__(self, repo_type: str = "model", /) -> Answers | None:
+        """Return the lock's answers about a type of repository, or `None` while it holds none."""
+
+
+def answers_for(
+    current: CurrentAnswers, repo_type: str | None, name: str, revision: str | None = None
+) -> Answers | None:
+    """Return the lock's answers for a request about a repository, or `None` to run stock."""
+    if (answers := current(repo_type or "model")) is None:
+        return None
+    if repo_type == "space" and not answers.pin(name, revision):  # Most Spaces are no metrics.
         return None
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     if is_hf_command():
         is_download = any(_module_of(frame) == _DOWNLOAD_COMMAND for frame in frames)
         return answers if is_download and answers.pin(name, revision) else None
     return None if any(_is_an_upload(frame, name) for frame in frames) else answers
+
+
+def any_answers(current: CurrentAnswers) -> Answers | None:
+    return current("model") or current("dataset") or current("space")
 
 
 def is_hf_command() -> bool:

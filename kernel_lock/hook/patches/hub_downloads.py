@@ -6,8 +6,11 @@ Each has the name of the function that it answers for, and gets the call's argum
 fail for lack of that copy, and must fail for lack of a file that it would read.
 """
 
+import glob
 import inspect
 import os
+import posixpath
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +26,7 @@ from kernel_lock.hook.patches.hub_requests import file_entry
 from kernel_lock.hook.patches.patcher import Arguments, Original
 from kernel_lock.hook.report import warn_once
 from kernel_lock.lock.pins import FileChoice, FilesPin
+from kernel_lock.lock.spec import Kind
 from kernel_lock.project.default_files import is_weights
 from kernel_lock.project.model_files import choose_files
 from kernel_lock.project.weight_names import is_projector, parse_weights
@@ -48,8 +52,9 @@ def snapshot_download(answers: Answers, original: Original, call: Arguments) -> 
     patterns = [allowed] if isinstance(allowed, str) else list(allowed or ())
     if call.get("dry_run"):
         return _as_stock(answers, original, call)
-    if (pin := _pin_to_read(answers, call)) is None:
-        if patterns and Settings.from_environment().record_files:
+    globs = [*map(_as_glob, patterns or ["*"])]
+    if (pin := answers.pin_to_list(call["repo_id"], _revision(call), globs)) is None:
+        if patterns and Settings.from_environment().record:
             _pin_to_read(answers, call, patterns)  # With no Hub there is no listing to match.
         return _as_stock(answers, original, call)
     matched = [*filter_repo_objects(pin.all_files, allow_patterns=allowed, ignore_patterns=ignored)]
@@ -73,7 +78,8 @@ def try_to_load_from_cache(answers: Answers, original: Original, call: Arguments
     if pin is None or path in pin.excluded:
         return _as_stock(answers, original, call) if answers.allows_unlocked(name) else None
     if pin.blob(path) is None:
-        return huggingface_hub._CACHED_NO_EXIST
+        is_absent = answers.lists_all(pin, glob.escape(path))
+        return huggingface_hub._CACHED_NO_EXIST if is_absent else None
     if not cached_files(pin, [path], download):
         return None
     pin = _pin_to_read(answers, call, [path]) or pin  # A recording must hear of a cached file too.
@@ -83,19 +89,19 @@ def try_to_load_from_cache(answers: Answers, original: Original, call: Arguments
 def get_cached_repo_tree(answers: Answers, original: Original, call: Arguments) -> Any:
     from huggingface_hub.hf_api import RepoFile
 
-    if (pin := answers.pin(call["repo_id"], _revision(call))) is None:
-        return original(**call)
+    if (pin := answers.pin(call["repo_id"], _revision(call))) is None or not pin.lists_whole_commit:
+        return _as_stock(answers, original, call)
     return [RepoFile(**file_entry(*each)) for each in pin.all_files.items()]  # type: ignore[no-untyped-call]
 
 
 def list_repo_files(answers: Answers, original: Original, call: Arguments) -> Any:
-    """List a locked model's files. Each tokenizer asks, and an HTTP client is slow to set up."""
+    """List a locked commit's files. Each tokenizer asks, and an HTTP client is slow to set up."""
     pin = answers.pin(call["repo_id"], _revision(call))
-    return sorted(pin.all_files) if pin else original(**call)
+    return sorted(pin.all_files) if pin and pin.lists_whole_commit else original(**call)
 
 
 def resolve_revision(answers: Answers, original: Original, call: Arguments) -> Any:
-    """Resolve a model's revision to its pinned commit.
+    """Resolve a revision to its pinned commit.
 
     Unlike stock, this writes no `refs/main`, which other jobs would take for the Hub's head.
     """
@@ -108,13 +114,18 @@ def resolve_revision(answers: Answers, original: Original, call: Arguments) -> A
         revision = revision.initial
     if (pin := answers.pin_to_read(name, revision)) is None:
         return original(**call)
-    facts: Arguments = {"resolved": pin.commit, "initial": revision, "repo_id": name}
+    facts: Arguments = {
+        "resolved": pin.commit,
+        "initial": revision,
+        "repo_id": name,
+        "repo_type": pin.repo_type,
+    }
     accepted = inspect.signature(ResolvedRevision.__new__).parameters
     return ResolvedRevision(**{key: value for key, value in facts.items() if key in accepted})
 
 
 def xet_connection_info_refresh_url(answers: Answers, original: Original, call: Arguments) -> Any:
-    """Refuse an unlocked model here, since Xet's own requests don't pass through Python."""
+    """Refuse an unlocked repository here, since Xet's own requests don't pass through Python."""
     if call["token_type"] == "read":
         _pin_to_read(answers, call)
     return original(**call)
@@ -124,16 +135,25 @@ def _needed(pin: FilesPin, matched: Collection[str], patterns: Sequence[str]) ->
     """Return the matched files that are not carried, and without which the call must fail."""
     left_out = {*matched} - pin.files.keys()
     named = left_out.intersection(patterns)
+    if pin.spec.kind is not Kind.MODEL:  # Only weights have copies. Other files are more rows.
+        return left_out
     if left_out == named:
         return named
 
     essential = essential_files(pin, matched)
-    if patterns or Settings.from_environment().record_files:
+    if patterns or Settings.from_environment().record:
         return named | essential
     # "Everything" from a project that chose its own list of files means that list.
     if lacking := sorted(essential - pin.excluded - {".gitattributes"}):
         warn_once(f"`sync` and `bundle` leave out {short_list(lacking)} of {pin.spec}")
     return named
+
+
+def _as_glob(pattern: str) -> str:
+    """Return a glob that covers one of `allow_patterns`, in which `*` crosses folders."""
+    start = re.split(r"[*?\[]", pattern)[0]
+    is_one_file = start == pattern and not pattern.endswith("/")
+    return pattern if is_one_file else posixpath.join(posixpath.dirname(start), "**")
 
 
 def _revision(call: Arguments) -> str | None:
@@ -165,7 +185,8 @@ def _as_stock(answers: Answers, original: Original, call: Arguments) -> Any:
 def _absent(pin: FilesPin, path: str, call: Arguments) -> Exception:
     """Return stock's error for a file that the commit lacks. Its class differs when offline."""
     message = f"{pin.spec} has no file {path} at its locked commit, {pin.short_commit}"
-    if _download(call).is_offline:
+    # `datasets` takes that other class for an outage.
+    if _download(call).is_offline and pin.spec.kind is Kind.MODEL:
         return errors.LocalEntryNotFoundError(message)
     no_response: Any = SimpleNamespace(headers={}, request=None, status_code=404)
     return errors.RemoteEntryNotFoundError(message, response=no_response)

@@ -1,9 +1,10 @@
-"""Answering the HTTP requests that `huggingface_hub` makes about a locked model.
+"""Answering the HTTP requests that `huggingface_hub` makes about a locked repository.
 
 Many of its functions, `HfFileSystem` and transformers itself build such requests. Answering them
 where they are sent covers all of these, and leaves their logic as it is.
 """
 
+import glob
 import json
 import posixpath
 import re
@@ -18,25 +19,29 @@ from kernel_lock import limits
 from kernel_lock.hook.answers import Answers
 from kernel_lock.hook.checked_folders import cached_files
 from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for, any_answers
 from kernel_lock.hook.report import warn_once
 from kernel_lock.lock.blob import Blob
+from kernel_lock.lock.file_sets import folders_above
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.util.fs import CHUNK_BYTES
 
 _THE_HUB = ("https://huggingface.co", "https://hf.co")
 _NAME = r"(?P<name>(?:[^/]+/)??[^/]+)"
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+)"
+_TYPE = r"(?P<type>model|dataset|space)s"
+_PATH = r"/(?P<path>.+)"
 _ROUTES = (
-    rf"/api/models/{_NAME}/(?P<route>revision|tree|paths-info)/{_REVISION}(?:/(?P<path>.*))?",
-    rf"/api/models/{_NAME}/(?P<route>auth-check)",
-    r"/api/models/(?P<name>(?:[^/]+/)?[^/]+)(?P<route>)",
-    rf"/api/(?P<route>resolve)-cache/models/{_NAME}/(?P<revision>[0-9a-f]{{40,64}})/(?P<path>.+)",
-    rf"/(?!(?:api|buckets|datasets|kernels|spaces)/){_NAME}/(?P<route>resolve)/{_REVISION}/(?P<path>.+)",
+    rf"/api/{_TYPE}/{_NAME}/(?P<route>revision|tree|paths-info)/{_REVISION}(?:/(?P<path>.*))?",
+    rf"/api/{_TYPE}/{_NAME}/(?P<route>auth-check)",
+    rf"/api/{_TYPE}/(?P<name>(?:[^/]+/)?[^/]+)(?P<route>)",
+    rf"/api/(?P<route>resolve)-cache/{_TYPE}/{_NAME}/(?P<revision>[0-9a-f]{{40,64}}){_PATH}",
+    rf"(?:/(?P<type>dataset|space)s|(?!/(?:api|buckets|datasets|kernels|spaces)/))"
+    rf"/{_NAME}/(?P<route>resolve)/{_REVISION}{_PATH}",
 )
 # Another endpoint may have a path of its own, which ends where one of the Hub's routes begins.
 _OTHER_ENDPOINT = (
-    r"\w+://[^/]+(?:/.*?)??(?=/api/(?:models|resolve-cache)/"
+    rf"\w+://[^/]+(?:/.*?)??(?=/api/(?:{_TYPE}|resolve-cache)/"
     r"|/(?:buckets|datasets|kernels|spaces)/|/(?:[^/]+/)?[^/]+/resolve/)"
 )
 # The library asks for this list once a day, only to fill in its User-Agent header.
@@ -49,8 +54,14 @@ class Reply(NamedTuple):
     body: bytes | Iterator[bytes] = b""
 
 
+class ToHub(NamedTuple):
+    """The answer to a request that the lock can't answer: send it, for the pinned commit."""
+
+    commit: str
+
+
 def responder_for(
-    httpx: Any, client: Any, request: Any, models: CurrentAnswers, *, stream: bool
+    httpx: Any, client: Any, request: Any, current: CurrentAnswers, *, stream: bool
 ) -> Callable[[], Any] | None:
     """Return a function that gives the lock's response, or `None` if the request is not for us.
 
@@ -62,7 +73,7 @@ def responder_for(
         return None
 
     def respond() -> Any:
-        if (reply := _reply(request, endpoint, url[len(endpoint) :], models)) is None:
+        if (reply := _reply(request, endpoint, url[len(endpoint) :], current)) is None:
             return None
         body: Any = reply.body
         if not isinstance(body, bytes):
@@ -78,16 +89,25 @@ async def _as_async(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _reply(request: Any, endpoint: str, path: str, models: CurrentAnswers) -> Reply | None:
+def _reply(request: Any, endpoint: str, path: str, current: CurrentAnswers) -> Reply | None:
     if path == _TELEMETRY:
-        return Reply(404, {}) if answers_for(models, "") else None
+        return Reply(404, {}) if any_answers(current) else None
     found = next(filter(None, (re.fullmatch(route, path) for route in _ROUTES)), None)
     if not (found and (request.method in ("GET", "HEAD") or found["route"] == "paths-info")):
         return None
     parts = {key: unquote(value) for key, value in found.groupdict().items() if value is not None}
-    if not (answers := answers_for(models, parts["name"], parts.get("revision"))):
+    repo_type = parts.pop("type", None)
+    if not (answers := answers_for(current, repo_type, parts["name"], parts.get("revision"))):
         return None
-    return reply_to(request, answers, _download(request, endpoint), **parts)
+    reply = reply_to(request, answers, _download(request, endpoint), **parts)
+    if not isinstance(reply, ToHub):
+        return reply
+    pinned = f"{path}/revision/{reply.commit}"
+    if "revision" in parts:
+        pinned = path[: found.start("revision")] + reply.commit + path[found.end("revision") :]
+    target = request.url.raw_path.decode().replace(path, pinned, 1)
+    request.url = request.url.copy_with(raw_path=target.encode())
+    return None
 
 
 def _endpoint_of(url: str, client: Any, request: Any) -> str | None:
@@ -127,10 +147,10 @@ def reply_to(
     route: str,
     revision: str | None = None,
     path: str = "",
-) -> Reply | None:
-    """Return the lock's reply, or `None` if the request is to go to the Hub.
+) -> Reply | ToHub | None:
+    """Return the lock's reply, or `None` if the request is to go to the Hub as it is.
 
-    A question about an unlocked model goes there, since it loads nothing. A download is refused.
+    A question about an unlocked repository goes there, as it loads nothing. A download is refused.
     """
     if route == "resolve" and request.method == "GET":
         return _file(request, answers, download, name, revision, path)
@@ -139,15 +159,24 @@ def reply_to(
     pin = answers.pin(name, revision) if is_exact else answers.any_pin(name)
     if pin is None:
         return None
+    if route in ("", "revision", "auth-check"):
+        return Reply(200, {}) if route == "auth-check" else _info(request, name, pin)
+    path, is_recursive = path.strip("/"), request.url.params.get("recursive", "") == "true"
+    paths = parse_qs(request.read().decode()).get("paths", []) if route == "paths-info" else [path]
+    if route == "tree":
+        globs = [posixpath.join(glob.escape(path), "**")]
+    else:
+        globs = [glob.escape(each) for each in paths if _entry(pin, each) is None]
+    if not all(answers.lists_all(pin, each) for each in globs):
+        if not download.reaches_hub:
+            answers.pin_to_list(name, revision, globs)  # It says how to lock those.
+        return ToHub(pin.commit)
     if route == "resolve":
         blob = pin.blob(path)
         return Reply(200, _file_headers(pin, blob)) if blob else _absent(pin)
     if route == "tree":
-        return _tree(pin, path.strip("/"), request.url.params.get("recursive", "") == "true")
-    if route == "paths-info":
-        entries, wanted = _entries(pin), parse_qs(request.read().decode()).get("paths", [])
-        return _json([entries[each] for each in wanted if each in entries])
-    return Reply(200, {}) if route == "auth-check" else _model_info(request, name, pin)
+        return _tree(pin, path, is_recursive)
+    return _json([entry for each in paths if (entry := _entry(pin, each))])
 
 
 def file_entry(path: str, blob: Blob) -> dict[str, Any]:
@@ -164,42 +193,42 @@ def file_entry(path: str, blob: Blob) -> dict[str, Any]:
     return {**entry, "oid": Blob.of(pointer.encode(), "git-sha1").digest, "lfs": large}
 
 
-def _entries(pin: FilesPin) -> dict[str, dict[str, Any]]:
-    entries = {path: file_entry(path, blob) for path, blob in pin.all_files.items()}
-    for path in list(entries):
-        while (path := posixpath.dirname(path)) and path not in entries:
-            entries[path] = {"type": "directory", "path": path, "size": 0, "oid": ""}
-    return dict(sorted(entries.items()))
+def _entry(pin: FilesPin, path: str) -> dict[str, Any] | None:
+    if blob := pin.blob(path):
+        return file_entry(path, blob)
+    is_folder = any(each.startswith(f"{path}/") for each in pin.all_files)
+    return _folder_entry(path) if is_folder else None
+
+
+def _folder_entry(path: str) -> dict[str, Any]:
+    return {"type": "directory", "path": path, "size": 0, "oid": ""}
 
 
 def _tree(pin: FilesPin, folder: str, is_recursive: bool) -> Reply:
-    prefix = f"{folder}/" if folder else ""
+    prefix, files = f"{folder}/" if folder else "", pin.all_files
+    inside = [path for path in files if path.startswith(prefix)]
     listing = [
-        entry
-        for path, entry in _entries(pin).items()
+        file_entry(path, files[path]) if path in files else _folder_entry(path)
+        for path in sorted({*inside, *folders_above(inside)})
         if path.startswith(prefix) and (is_recursive or posixpath.dirname(path) == folder)
     ]
     return _json(listing) if listing or not folder else _absent(pin)
 
 
-def _model_info(request: Any, name: str, pin: FilesPin) -> Reply | None:
+def _info(request: Any, name: str, pin: FilesPin) -> Reply | ToHub:
     params = request.url.params
-    info = {
+    info: dict[str, Any] = {
         "id": name,
         "author": name.rpartition("/")[0] or None,
         "sha": pin.commit,
         "pipeline_tag": pin.pipeline_tag,
         "library_name": pin.library_name,
         "tags": pin.tags,
-        "siblings": [_sibling(*each, "blobs" in params) for each in pin.all_files.items()],
     }
-    asks_for_more = "securityStatus" in params or set(params.get_list("expand")) - info.keys()
-    if not asks_for_more:
-        return _json(info)
-    # The lock doesn't hold these facts, so the Hub is asked for those of the pinned commit.
-    before, found, _ = request.url.path.partition(f"/api/models/{name}")
-    request.url = request.url.copy_with(path=f"{before}{found}/revision/{pin.commit}")
-    return None
+    if pin.lists_whole_commit:  # Else the caller gets `None`, and no list that passes for whole.
+        info["siblings"] = [_sibling(*each, "blobs" in params) for each in pin.all_files.items()]
+    wanted = {*params.get_list("expand"), *(["siblings"] if "blobs" in params else [])}
+    return ToHub(pin.commit) if "securityStatus" in params or wanted - info.keys() else _json(info)
 
 
 def _sibling(path: str, blob: Blob, with_hashes: bool) -> dict[str, Any]:
@@ -217,7 +246,10 @@ def _file(
     name: str,
     revision: str | None,
     path: str,
-) -> Reply | None:
+) -> Reply | ToHub | None:
+    pin = answers.pin(name, revision)
+    if pin and answers.streams(pin, path) and not cached_files(pin, [path], download):
+        return _stream(answers, pin, download)
     if (pin := answers.pin_to_read(name, revision, [path])) is None:
         return None
     if (blob := pin.blob(path)) is None:
@@ -241,6 +273,18 @@ def _file(
         return Reply(416, {"Content-Range": f"bytes */{size}"})
     part = {"Content-Length": str(end - start), "Content-Range": f"bytes {start}-{end - 1}/{size}"}
     return Reply(206, headers | part, _read(file, start, end))
+
+
+def _stream(answers: Answers, pin: FilesPin, download: DownloadOptions) -> ToHub:
+    if not download.reaches_hub:
+        answers.refuse(
+            pin,
+            f"{pin.spec.title} is streamed from the Hub, which this job may not reach",
+            "run the job online; or delete `streaming` from its entry in pyproject.toml, "
+            "run `kernel-lock lock`, and then `sync` or `bundle` again",
+        )
+    answers.note_read(pin)
+    return ToHub(pin.commit)
 
 
 def _read(path: Path, start: int, end: int) -> Iterator[bytes]:

@@ -6,7 +6,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from kernel_lock.errors import KernelLockError
+
+if TYPE_CHECKING:
+    from kernel_lock.hook.answers import Answers
 
 Arguments = dict[str, Any]
 Original = Callable[..., Any]
@@ -22,7 +27,7 @@ class UnknownInternalsError(Exception):
 
 
 class Patcher:
-    """The replacements of globals in one package, in those modules that are already imported."""
+    """The replacements of names in a module or a class, or in a package's imported modules."""
 
     def __init__(self, package: ModuleType) -> None:
         self._package = package
@@ -80,6 +85,37 @@ class Patcher:
 
         self.replace(original, wrapper)
         return True
+
+    def require(self, name: str, replacement: Replacement, *parameters: str) -> None:
+        """Wrap a function that must exist, with these parameters."""
+        if not self.wrap(name, replacement, {*parameters}):
+            raise UnknownInternalsError(f"`{name}` is missing")
+
+
+@contextmanager
+def refusing_if_unknown(
+    module: ModuleType, entry: str, answers: Callable[[], "Answers | None"]
+) -> Iterator[None]:
+    """If the block can't patch a library, make its function `entry` refuse what the lock holds."""
+    try:
+        yield
+    except UnknownInternalsError as error:
+        detail = str(error)
+
+        def refuse(original: Original, call: Arguments) -> Any:
+            if held := answers():
+                refuse_unknown(held, module.__name__.partition(".")[0], detail)
+            return original(**call)
+
+        Patcher(module).wrap(entry, refuse)
+
+
+def refuse_unknown(answers: "Answers", library: str, detail: str) -> NoReturn:
+    with answers.reporter.refusals():
+        raise KernelLockError(
+            f"{library} has internals that kernel-lock doesn't recognise ({detail})",
+            f"upgrade kernel-lock, or install a release of {library} that it supports",
+        )
 
 
 def arguments_by_name(

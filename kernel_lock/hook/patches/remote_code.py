@@ -50,21 +50,21 @@ def _repair_copies(answers: Answers, library: ModuleType, call: Arguments, copy:
     markers = [path for path in present if posixpath.basename(path) == "__init__.py"]
     for path in markers:
         if (root / path).stat().st_size and path not in locked:
-            _replace_copy(Path(os.devnull), root / path)
+            replace_copy(Path(os.devnull), root / path)
     queue = [
         first,
         *(path for path in locked if (root / path).stat().st_size or path not in markers),
     ]
     for path in queue:
         source = Path(huggingface_hub.hf_hub_download(name, path, revision=pin.commit, **options))
-        _replace_copy(source, root / path)
+        replace_copy(source, root / path)
         for imported in library.get_relative_imports(source):
             needed = posixpath.join(posixpath.dirname(path), f"{imported.replace('.', '/')}.py")
             if needed not in queue and pin.blob(posixpath.join(subfolder, needed)):
                 queue.append(needed)
 
 
-def _replace_copy(source: Path, copy: Path) -> None:
+def replace_copy(source: Path, copy: Path) -> None:
     with file_errors(f"put the locked code in {copy}"):
         content = source.read_bytes()
         found = copy.read_bytes() if copy.is_file() else None

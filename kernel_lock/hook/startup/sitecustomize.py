@@ -15,9 +15,14 @@ if TYPE_CHECKING:
 
 # Every load passes through the second. The first refuses before anything is downloaded.
 _KERNEL_FUNCTIONS = ("get_kernel", "_import_from_path")
-_MODEL_FUNCTIONS = {
+_HUB_FUNCTIONS = {
     "huggingface_hub.file_download": ("hf_hub_download", "try_to_load_from_cache"),
     "huggingface_hub._snapshot_download": ("snapshot_download",),
+}
+# These libraries would turn to their own caches after a refusal.
+_LOADERS = {
+    "datasets.load": ("dataset", ("CachedDatasetModuleFactory",)),
+    "evaluate.loading": ("metric", ("CachedEvaluationModuleFactory", "HubEvaluationModuleFactory")),
 }
 
 _printed: "set[str]" = set()
@@ -28,13 +33,17 @@ class UnlockedError(Exception):
 
 
 def _guard_imports() -> None:
-    """Guard `kernels`, and `huggingface_hub` if the lock holds models, whoever finds them."""
+    """Guard `kernels`, and the readers of each other kind that the lock holds."""
     importlib = sys.modules["_frozen_importlib"]
     find_spec = importlib._find_spec
 
     def find_and_guard(name: str, *arguments: "Any") -> "Any":
         spec = find_spec(name, *arguments)
-        is_guarded = name == "kernels" or (name in _MODEL_FUNCTIONS and _job_locks_models())
+        is_guarded = (
+            name == "kernels"
+            or (name in _HUB_FUNCTIONS and any(map(_job_locks, ("model", "dataset"))))
+            or (name in _LOADERS and _job_locks(_LOADERS[name][0]))
+        )
         if is_guarded and spec and spec.loader:
             spec.loader = _Loader(spec.loader)
         return spec
@@ -52,8 +61,10 @@ class _Loader:
     def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._real
         self._real.exec_module(module)
-        for name in _MODEL_FUNCTIONS.get(module.__name__, ()):
-            setattr(module, name, _guarded(getattr(module, name), _reads_a_model))
+        for name in _HUB_FUNCTIONS.get(module.__name__, ()):
+            setattr(module, name, _guarded(getattr(module, name), _reads_a_locked_kind))
+        for name in set(_LOADERS.get(module.__name__, ("", ()))[1]).intersection(vars(module)):
+            setattr(module, name, _guarded(getattr(module, name), lambda *_, **__: True))
         if hasattr(module, "get_kernel"):  # Many projects have a package of their own by this name.
             modules = [m for name, m in list(sys.modules.items()) if name.startswith("kernels.")]
             for each in [module, *modules]:
@@ -61,16 +72,16 @@ class _Loader:
                     setattr(each, name, _guarded(getattr(each, name), lambda *_, **__: True))
 
 
-def _job_locks_models() -> bool:
-    """Tell whether the job's lock holds models, as `hook/started_with.py` has noted."""
-    return "models" in _setting("_KERNEL_LOCK_STARTED_WITH").split()
+def _job_locks(kind: str) -> bool:
+    """Tell whether the job's lock holds this kind, as `hook/started_with.py` has noted."""
+    return f"{kind}s" in _setting("_KERNEL_LOCK_STARTED_WITH").split()
 
 
-def _reads_a_model(*arguments: "Any", **options: "Any") -> bool:
+def _reads_a_locked_kind(*arguments: "Any", **options: "Any") -> bool:
     # An upload reads the model card that it replaces.
     is_card = "README.md" in (*arguments[1:2], options.get("filename"))
     is_hub_command = os.path.basename(sys.argv[0]) in ("hf", "huggingface-cli", "kernels")
-    return options.get("repo_type") in (None, "model") and not (is_card or is_hub_command)
+    return _job_locks(options.get("repo_type") or "model") and not (is_card or is_hub_command)
 
 
 def _guarded(

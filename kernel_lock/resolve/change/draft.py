@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from kernel_lock.lock.askers import Asker
-from kernel_lock.lock.pins import KernelPin, Lock
-from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.lock.pins import FilesPin, KernelPin, Lock
+from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
 from kernel_lock.needs.libraries import Answer, Libraries
 from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.declarations import Declarations
@@ -20,7 +20,6 @@ from kernel_lock.resolve.change.start import Start, for_overrides, pins_to_set_a
 from kernel_lock.resolve.change.upgrade import upgrade, upgrade_recorded_lists
 from kernel_lock.resolve.kernels import KernelCatalog
 from kernel_lock.resolve.locate import Locator
-from kernel_lock.resolve.models import ModelCatalog
 from kernel_lock.resolve.request import NO_MOVES, Moves, Request
 from kernel_lock.resolve.resolver import CATALOGS, Resolution, Resolver
 from kernel_lock.resolve.unreachable import Unreachable, find_unreachable
@@ -137,16 +136,15 @@ class Draft:
         )
 
         # Models come first, as their configurations say which kernels they need.
-        catalog = ModelCatalog(self.api, self.locator, request)
-        models = Resolver(catalog).resolve(declarations.file_choices)
-        askers, answers = self._askers(Lock(pins=models.pins), ask, reread)
-        draft = self.with_messages(warnings=models.warnings)
+        files = self._pin_files(request)
+        askers, answers = self._askers(Lock(pins=files.pins), ask, reread)
+        draft = self.with_messages(warnings=files.warnings)
         for answer in answers:
             draft = draft._with_answer(answer)
         kernels, unreachable = draft._pin_kernels(request, askers)
 
         tuned = map(self.start.with_tuning, kernels.pins.values())
-        lock = Lock.of(tuned, declarations.declined).with_pins(models.pins.values())
+        lock = Lock.of(tuned, declarations.declined).with_pins(files.pins.values())
         lock = replace(
             lock,
             set_aside=pins_to_set_aside(previous, lock),
@@ -154,14 +152,14 @@ class Draft:
             absent=frozenset(unreachable.absent),
             excluded=declarations.exclude,
             skipped=frozenset(unreachable.skipped),
-            unlocked_models=declarations.unlocked_models,
+            unlocked=declarations.unlocked,
             denied=request.denials.contents,
         )
         lacking = [spec for spec, pin in lock.kernels.items() if pin.lacks_origins]
         not_upgraded = [failures[spec] for spec in lacking if spec in failures]
         warnings = [*unreachable.warnings, *not_upgraded, *kernels.warnings]
         outcome = draft.with_messages(warnings=warnings, skipped=unreachable.reasons).outcome
-        kept = {**kernels.kept, **models.kept}
+        kept = {**kernels.kept, **files.kept}
         return replace(draft, outcome=replace(outcome, new=lock, kept=kept))
 
     def _request(self, previous: Lock) -> Request:
@@ -169,6 +167,20 @@ class Draft:
         declarations = replace(self.declarations, policy=policy)
         return Request(
             declarations=declarations, project_folder=self.project.folder, previous=previous
+        )
+
+    def _pin_files(self, request: Request) -> Resolution[FilesPin]:
+        declared = self.declarations.file_choices.items()
+        parts = [
+            Resolver(CATALOGS[kind](self.api, self.locator, request)).resolve(
+                {spec: choices for spec, choices in declared if spec.kind is kind}
+            )
+            for kind in FILE_KINDS
+        ]
+        return Resolution(
+            {spec: pin for part in parts for spec, pin in part.pins.items()},
+            {spec: why for part in parts for spec, why in part.kept.items()},
+            [warning for part in parts for warning in part.warnings],
         )
 
     def _askers(

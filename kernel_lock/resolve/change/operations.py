@@ -7,7 +7,7 @@ from dataclasses import replace
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.askers import Need
 from kernel_lock.lock.pins import Lock
-from kernel_lock.lock.spec import Spec, parse_name
+from kernel_lock.lock.spec import Kind, Spec, parse_name
 from kernel_lock.needs.libraries import Answer
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.entries import Kernel, Model, Package
@@ -158,9 +158,9 @@ def specs_named(names: Iterable[str], known: Collection[Spec], what: str = "kern
 def specs_to_remove(names: Iterable[str], declarations: Declarations, lock: Lock) -> set[Spec]:
     removed = set()
     for name in names:
-        if any(_is_named(model, Model(name.strip())) for model in declarations.models):
-            remedy = f"run `{command('remove', '--model', name)}`"
-            raise KernelLockError(f"`{name}` is a model, not a kernel", remedy)
+        if kind := _other_kind_of(name, declarations):
+            remedy = f"run `{command('remove', f'--{kind.value}', name)}`"
+            raise KernelLockError(f"`{name}` is a {kind}, not a kernel", remedy)
         matches = _matches(name, {*declarations.named, *lock.kernels})
         declared = [spec for spec in matches if spec in declarations.named]
         if not declared and (users := lock.kernels[matches[0]].required_by):
@@ -170,6 +170,13 @@ def specs_to_remove(names: Iterable[str], declarations: Declarations, lock: Lock
             )
         removed.update(declared or matches)
     return removed
+
+
+def _other_kind_of(name: str, declarations: Declarations) -> Kind | None:
+    if any(_is_named(model, Model(name.strip())) for model in declarations.models):
+        return Kind.MODEL
+    repo = name.strip().partition("@")[0].lower()
+    return next((spec.kind for spec in declarations.file_choices if spec.repo_key == repo), None)
 
 
 def entries_named(

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib.metadata import packages_distributions
 from pathlib import Path
 from typing import NamedTuple
@@ -16,17 +17,19 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.lock.askers import PROJECT, Need
 from kernel_lock.lock.pins import FilesPin, Lock
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec
 from kernel_lock.lock.table import Document, Table
 from kernel_lock.lock.target import Target
 from kernel_lock.needs.libraries import Answer
 from kernel_lock.needs.machine import probe
 from kernel_lock.needs.models import UnknownValueError
+from kernel_lock.project.data_entries import Dataset
 from kernel_lock.project.default_files import is_weights
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.entries import Kernel, Model, Package, is_path, read_options
 from kernel_lock.project.model_files import matching
 from kernel_lock.remote.errors import NotFoundError
+from kernel_lock.resolve.change.data import declare_metric, record_dataset
 from kernel_lock.resolve.change.draft import Draft
 from kernel_lock.resolve.change.model_entries import entry_for_files, widened
 from kernel_lock.resolve.locate import NoSuchRefError
@@ -67,6 +70,8 @@ class Requests:
     whole: set[Spec] = field(default_factory=set)
     """The models whose weights the job may have gone on to load, had it not been stopped."""
     loads: dict[ModelLoad, None] = field(default_factory=dict)
+    datasets: dict[Dataset, None] = field(default_factory=dict)
+    metrics: dict[str, None] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     """The `path:line` of each line that is not JSON, as a killed job can leave."""
 
@@ -245,6 +250,11 @@ def declare_recorded(draft: Draft, requests: Requests) -> Draft:
         for spec, (module, target) in sorted(requests.kernels.items()):
             names = distributions.get(module or "")
             draft = _declare_kernel(draft, spec, Package.named(names[0]) if names else None, target)
+        for dataset in requests.datasets:
+            draft = record_dataset(draft, dataset)
+            draft = draft.starting_from(draft.new)
+        for metric in requests.metrics:
+            draft = declare_metric(draft, metric)
         return _add_models(draft, requests)
     except NotFoundError as error:
         remedy = f"{error.remedy}; to go without it, delete its lines from the file"
@@ -294,7 +304,7 @@ def read_requests(paths: Sequence[Path], project: Project) -> Requests:
     for path in paths:
         for line in _wanted_lines(path, requests.unreadable):
             _add_line(line, requests, project)
-    if not (requests.kernels or requests.models or requests.loads):
+    if replace(requests, unreadable=[]) == Requests():
         names = " or ".join(map(str, paths))
         raise KernelLockError(f"there is no request of a recorded job in {names}", _REMEDY)
     return requests
@@ -324,12 +334,28 @@ def _add_line(line: Table, requests: Requests, project: Project) -> None:
             requests.whole.add(spec)
     elif kind == "load":
         requests.loads[ModelLoad.read(line, project)] = None
+    elif kind == "dataset":
+        requests.datasets[dataset_request(line)] = None
+    elif kind == "metric":
+        requests.metrics[text] = None
     elif kind == "kernel":
         spec, origin = line.spec("spec", text), (line.get("asked_by", str), _target(line))
         if requests.kernels.setdefault(spec, origin) != origin:
             requests.kernels[spec] = None, None  # Several ask for it, so the project needs it.
     else:
-        line.fail("kind", "is not `kernel`, `model` or `load`", "upgrade kernel-lock")
+        line.fail(
+            "kind", "is not `kernel`, `model`, `load`, `dataset` or `metric`", "upgrade kernel-lock"
+        )
+
+
+def dataset_request(line: Table) -> Dataset:
+    """Read what a job asked for of a data set. No `configs` means the default one."""
+    return Dataset.of(
+        line.spec("spec", line.require("spec", str), partial(Spec.of, Kind.DATASET)),
+        None if line.get("configs", list) is None else line.strings("configs"),
+        line.strings("files"),
+        bool(line.get("streaming", bool)),
+    )
 
 
 def _target(line: Table) -> Target | None:

@@ -170,7 +170,7 @@ def lock_text(
     if len(text.encode()) > limits.LOCK_BYTES:
         raise KernelLockError(
             f"the lock would be larger than the limit of {limits.LOCK_BYTES // 1_000_000} MB",
-            "split the kernels between projects",
+            "lock less data, or split the kernels between projects",
         )
     try:
         parse_lock(text, "the new lock")
@@ -231,7 +231,7 @@ def _declarations_of(lock: Lock, project: Project) -> Declarations:
     """Return declarations for a lock that has none, or raise if it holds more than plain pins."""
     pins = lock.kernels.values()
     signers = (build.signer for pin in pins for build in pin.builds.values())
-    has_models = lock.askers or lock.models or lock.unlocked_models
+    has_models = lock.askers or lock.file_pins or lock.unlocked
     if has_models or lock.declined or any(pin.override for pin in pins) or any(signers):
         raise KernelLockError(
             f"{project.lock_path} came from models, packages, overrides or signature settings "

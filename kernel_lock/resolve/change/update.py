@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from kernel_lock import limits
-from kernel_lock.errors import KernelLockError
+from kernel_lock.errors import ForbiddenError, KernelLockError
 from kernel_lock.lock.pins import KernelPin, Lock, Pin
 from kernel_lock.lock.selection import MissingBuild, NotLocked, select
 from kernel_lock.lock.spec import Kind, Revision, Spec
 from kernel_lock.lock.target import Target
 from kernel_lock.project.git_locks import read_base
-from kernel_lock.project.rules import ForbiddenError, refusals
+from kernel_lock.project.rules import refusals
 from kernel_lock.remote.errors import RefusedError
 from kernel_lock.remote.hub_api import Api, Commit
 from kernel_lock.resolve.builds import stated_versions
@@ -67,9 +67,10 @@ def update(
 
 def _specs_to_update(draft: Draft, names: Sequence[str]) -> frozenset[Spec]:
     lock, declarations = draft.start.lock, draft.declarations
-    models = {*lock.models, *filter(None, (each.spec for each in declarations.models))}
-    known = {*lock.pins, *lock.absent, *lock.skipped, *declarations.roots, *models}
-    what = "kernel or model" if models else "kernel"
+    models = filter(None, (each.spec for each in declarations.models))
+    known = {*lock.pins, *lock.absent, *lock.skipped, *declarations.roots}
+    known |= {*models, *declarations.file_choices}
+    what = " or ".join(map(str, sorted({Kind.KERNEL, *(spec.kind for spec in known)})))
     return frozenset(specs_named(names, known, what) if names else known)
 
 
@@ -217,9 +218,9 @@ def _tuning_that_stays(
 
 
 def _files_new_to_both(base: str, earlier: Lock, old: Lock, moved: Lock) -> Iterator[str]:
-    """Yield a warning for each moved model that locks a file which neither earlier lock held."""
-    for spec, pin in moved.models.items():
-        pins = [lock.models[spec] for lock in (earlier, old) if spec in lock.models]
+    """Yield a warning for each moved pin that carries a file which neither earlier lock held."""
+    for spec, pin in moved.file_pins.items():
+        pins = [lock.file_pins[spec] for lock in (earlier, old) if spec in lock.file_pins]
         held = {blob for each in pins for blob in each.files.values()}
         if paths := [path for path, blob in pin.files.items() if blob not in held]:
             yield (

@@ -92,8 +92,7 @@ def noted_as_restricted(locks: Iterable[Lock], wanted: Sequence[FetchPlan]) -> l
     """Name the wanted repositories that the locks note as private or gated."""
     access: dict[Repo, str | None] = {}
     for lock in locks:
-        access |= {Repo.of(pin): pin.access for pin in lock.kernels.values() if pin.access}
-        access |= {Repo("model", p.repo): p.access for p in lock.models.values() if p.access}
+        access |= {Repo.of(pin): pin.access for pin in lock.pins.values() if pin.access}
     return [f"{repo} ({access[repo]})" for repo in _by_repo(wanted) if repo in access]
 
 

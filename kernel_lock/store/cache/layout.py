@@ -3,9 +3,11 @@
 import os
 import re
 from pathlib import Path
+from typing import cast
 
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.file_sets import FileSet, Snapshot
+from kernel_lock.lock.spec import RepoType
 from kernel_lock.store.cache.location import shared_cache
 
 _SNAPSHOT_PATH = re.compile(r"/(?:kernel|model)s--([^/]+)/snapshots/([0-9a-f]{40,64})/")
@@ -23,6 +25,11 @@ def repo_folder(repo_type: str, repo: str) -> str:
 def repo_name(folder: str) -> str:
     """Return the name of the repository that has this folder in a cache."""
     return folder.partition("--")[2].replace("--", "/")
+
+
+def repo_type(folder: str) -> RepoType:
+    """Return the type of the repository that has this folder in a cache."""
+    return cast(RepoType, folder.partition("s--")[0])
 
 
 def snapshot_containing(path: Path) -> tuple[str, str] | None:

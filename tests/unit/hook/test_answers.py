@@ -6,6 +6,7 @@ import pytest
 from kernel_lock.errors import ModelFileError
 from kernel_lock.hook.job_lock import JobLock
 from kernel_lock.hook.session import Session
+from kernel_lock.lock.spec import Kind
 from tests.unit.make import A, B, lock, model, refusal
 
 
@@ -14,7 +15,9 @@ def answers(write):
     excluded = frozenset(["a[1].bin", "README.md"])
     main = model(other_files="a[1].bin c.bin README.md", excluded=excluded)
     pins = main, model("org/tagged@v2", commit=B)
-    return Session(JobLock(write(replace(lock(*pins), unlocked_models=("mine/*",))))).models
+    return Session(
+        JobLock(write(replace(lock(*pins), unlocked={Kind.MODEL: ("mine/*",)})))
+    ).answers()
 
 
 def test_a_path_that_the_commit_lacks_is_left_for_the_caller_to_call_absent(answers):

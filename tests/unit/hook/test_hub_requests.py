@@ -15,7 +15,7 @@ HUB, PASSED_ON = "http://user:secret@hub.invalid:80/mirror", 418
 @pytest.fixture
 def client(write, monkeypatch, tmp_path):
     """A client whose own transport sends nothing, and answers each request with 418."""
-    answers = Session(JobLock(write(lock(model(files="digits"), model("gpt2"))))).models
+    answers = Session(JobLock(write(lock(model(files="digits"), model("gpt2"))))).answers()
     (tmp_path / "digits").write_text("012345")
     monkeypatch.setattr(answers, "folder", lambda *_, **__: tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", HUB)
@@ -25,7 +25,9 @@ def client(write, monkeypatch, tmp_path):
         AsyncClient=type("Async", (httpx2.AsyncClient,), {}),
         Response=httpx2.Response,
     )
-    patch_http(SimpleNamespace(httpx2=library), lambda: answers)
+    patch_http(
+        SimpleNamespace(httpx2=library), lambda kind="model": answers if kind == "model" else None
+    )
     return patched(transport=httpx2.MockTransport(lambda _: httpx2.Response(PASSED_ON)))
 
 

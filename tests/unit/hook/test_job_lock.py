@@ -13,14 +13,14 @@ def test_a_reread_gains_specs_and_files_and_moves_no_pin(write):
     write(lock(pin("x", commit=B), pin("new", commit=B), *more))
     job.reread()
     assert [job.pin_for(spec(name)).commit for name in ("x", "dropped", "new")] == [A, A, B]
-    assert "more" in job.model_for(MODEL).files
-    assert job.model_for(spec("moved@main")).commit == A
+    assert "more" in job.files_for(MODEL).files
+    assert job.files_for(spec("moved@main")).commit == A
 
 
 def test_a_model_that_is_now_held_at_another_commit_is_refused(write):
     started_with.start_job(write(lock(model())))
     job = JobLock(write(lock(model(f"org/model@{B}", commit=B))))
-    cause, _ = refusal(job.model_for, MODEL)
+    cause, _ = refusal(job.files_for, MODEL)
     assert cause.endswith("org/model@main was at aaaaaaa, and is now at bbbbbbb")
 
 

@@ -35,10 +35,10 @@ def test_a_link_that_moves_does_not_start_another_job(write, tmp_path):
 def test_the_variable_stays_small_enough_to_start_a_process():
     kernels = {("kernel", f"org/k{number}@v1"): A for number in range(5000)}
     started_with.remember({**kernels, ("model", "org/m@main"): A})
-    assert len(os.environ[started_with.VARIABLE]) < 128 << 10 and started_with.has_models()
+    assert len(os.environ[started_with.VARIABLE]) < 128 << 10 and started_with.has("model")
 
 
 def test_only_a_readable_lock_of_version_1_leaves_models_alone(write, tmp_path):
-    assert not started_with.may_hold_models(write(lock(pin("x"))))
-    assert started_with.may_hold_models(write(lock(model())))
-    assert started_with.may_hold_models(str(tmp_path / "gone.lock"))
+    assert not started_with.may_hold_files(write(lock(pin("x"))))
+    assert started_with.may_hold_files(write(lock(model())))
+    assert started_with.may_hold_files(str(tmp_path / "gone.lock"))

@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kernel_lock.lock.reader import MergeConflictError, parse_lock
+from kernel_lock.lock.spec import Kind
 from kernel_lock.lock.writer import render_lock
 from tests.unit.make import A, B, lock, model, pin, refusal
 
@@ -12,7 +13,7 @@ GPT2 = model("gpt2", "config.json a/b.bin", "README.md", other_repo="org/gpt2", 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_models_survive_the_text(lazy):
     base = model("org/base@v2", required_by=(GPT2.spec,), tags=("a",), pipeline_tag="fill-mask")
-    written = replace(lock(pin("relu"), GPT2, base), unlocked_models=("me/*",))
+    written = replace(lock(pin("relu"), GPT2, base), unlocked={Kind.MODEL: ("me/*",)})
     read = parse_lock(render_lock(written), "lock", lazy=lazy)
     assert read == written and not read.unknown_keys
 

@@ -46,8 +46,8 @@ REBUILD = "run `kernel-lock lock` to rebuild it from its commits"
     [
         (
             "version = 1",
-            "version = 4",
-            "2: this is a lock of version 4, and this release reads up to 3",
+            "version = 5",
+            "2: this is a lock of version 5, and this release reads up to 4",
             "upgrade kernel-lock",
         ),
         ('"kernel"', '"space"', "6: `kernel[0].repo-type` must be `kernel` or `model`", RESTORE),

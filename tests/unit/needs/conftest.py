@@ -5,7 +5,6 @@ from huggingface_hub import constants
 
 from kernel_lock.lock.blob import Blob
 from kernel_lock.remote.errors import NotFoundError
-from kernel_lock.remote.hub import Repo
 from kernel_lock.remote.hub_api import Commit, RepoFacts
 
 
@@ -28,9 +27,9 @@ class FakeModels:
         found = revision if revision in self.commits else self.refs.get((repo.id, revision))
         return found and Commit(repo, found)
 
-    def model(self, name, revision):
-        if not (commit := self.commit(Repo("model", name), revision)):
-            raise NotFoundError(f"there is no {name}@{revision}", "check it")
+    def facts(self, repo, revision):
+        if not (commit := self.commit(repo, revision)):
+            raise NotFoundError(f"there is no {repo}@{revision}", "check it")
         return RepoFacts(commit, "mit", None, None, ())
 
     def files(self, repo, commit):
@@ -38,7 +37,7 @@ class FakeModels:
 
     def document(self, repo, revision, path):
         self.downloads.append(path)
-        return self.commits[self.model(repo.id, revision).commit.id].get(path)
+        return self.commits[self.facts(repo, revision).commit.id].get(path)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@ import pytest
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.lock.pins import FileChoice
 from kernel_lock.lock.spec import Spec
+from kernel_lock.remote.hub import Repo
 from kernel_lock.resolve.model_pins import further_models, pin_model
 
 SPEC = Spec.of_model("org/model")
@@ -20,7 +21,7 @@ def test_a_pin_lists_every_safe_file_and_downloads_none(models):
         "org/model", {"model.safetensors": b"1", "tf_model.h5": b"", "../x": b""}
     )
     models.publish("org/model", {"model.safetensors": b"2"})
-    pin = pin_model(models, SPEC, [DEFAULT], models.model(SPEC.repo, first))
+    pin = pin_model(models, SPEC, [DEFAULT], models.facts(Repo("model", SPEC.repo), first))
     assert (pin.commit, pin.license) == (first, "mit")
     assert ([*pin.files], [*pin.other_files]) == (["model.safetensors"], ["tf_model.h5"])
     assert further_models(models, pin) == {} and models.downloads == []

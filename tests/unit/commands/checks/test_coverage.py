@@ -9,6 +9,7 @@ from kernel_lock.commands.checks.coverage import (
     unlocked_models,
 )
 from kernel_lock.lock.askers import Asker
+from kernel_lock.lock.spec import Kind
 from tests.unit.commands.checks.support import codes
 from tests.unit.make import A, declarations, lock, model, pin
 
@@ -73,7 +74,10 @@ def test_a_lock_without_its_project_names_its_models(tmp_path):
     [
         (KERNELS_ONLY, [("note", "model-not-locked")]),
         (lock(model("org/other")), [("problem", "model-not-locked")]),
-        (replace(lock(model("a/b")), unlocked_models=("org/*",)), [("note", "model-not-locked")]),
+        (
+            replace(lock(model("a/b")), unlocked={Kind.MODEL: ("org/*",)}),
+            [("note", "model-not-locked")],
+        ),
         (lock(model("org/base")), []),
         (lock(), [("note", "empty-lock"), ("note", "model-not-locked")]),
     ],

@@ -79,7 +79,9 @@ def test_a_missing_revision_is_named_with_a_ref_to_try():
     ],
 )
 def test_a_model_has_the_licence_of_its_card_or_else_of_its_tags(facts, license):
-    found = api(reply({"id": "org/gpt2", "sha": COMMIT, **facts})).model("gpt2", "main")
+    found = api(reply({"id": "org/gpt2", "sha": COMMIT, **facts})).facts(
+        Repo("model", "gpt2"), "main"
+    )
     assert (found.commit.repo.id, found.commit.id, found.license) == ("org/gpt2", COMMIT, license)
 
 

@@ -1,0 +1,160 @@
+"""What the lock lets one process read of data sets and metrics."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import cast
+
+from kernel_lock.errors import KernelLockError
+from kernel_lock.hook.answers import FILES_IN_A_HINT, Answers
+from kernel_lock.lock.pins import DatasetPin, FilesPin, MetricPin
+from kernel_lock.lock.spec import METRIC_PUBLISHERS, Kind, Spec
+from kernel_lock.project import data_files
+from kernel_lock.settings import Settings
+from kernel_lock.text import short_list
+
+_takes_samples = ContextVar("takes_samples", default=False)
+
+
+@contextmanager
+def taking_samples(applies: bool = True) -> Iterator[None]:
+    """Mark a block that lists files only to learn their format, and so needs no whole list."""
+    token = _takes_samples.set(applies)
+    try:
+        yield
+    finally:
+        _takes_samples.reset(token)
+
+
+class DatasetAnswers(Answers):
+    """Answers about data sets, whose pins may list only a part of their commit.
+
+    A shortened list would give a job fewer rows, in silence. So what isn't listed is refused.
+    """
+
+    kind = Kind.DATASET
+
+    def record(
+        self,
+        name: str,
+        revision: str | None,
+        configs: Sequence[str] | None,
+        globs: Sequence[str],
+        streaming: bool,
+    ) -> None:
+        """In a recording, lock the data that a job is about to load."""
+        spec = self._spec(name, revision)
+        if Settings.from_environment().record and (
+            self.pin(name, revision) or not self._is_exempt(name)
+        ):
+            with self.reporter.refusals(spec):
+                self._lock.recorder.record_dataset(spec, configs, globs, streaming)
+                self._reread(spec)
+
+    def pin_to_read(
+        self, name: str, revision: str | None, paths: Sequence[str] = ()
+    ) -> FilesPin | None:
+        pin = super().pin_to_read(name, revision, paths)
+        return pin and self._listing(pin, [*map(glob.escape, self._unlisted(pin, paths))])
+
+    def pin_to_list(self, name: str, revision: str | None, globs: Sequence[str]) -> FilesPin | None:
+        pin = self.pin_to_read(name, revision)
+        if pin is None or _takes_samples.get():
+            return pin
+        return self._listing(pin, [each for each in globs if not self.lists_all(pin, each)])
+
+    def lists_all(self, pin: FilesPin, pattern: str) -> bool:
+        return data_files.lists_all(cast(DatasetPin, pin), pattern)
+
+    def may_glob(self, pin: FilesPin, pattern: str) -> bool:
+        return _takes_samples.get() or self.lists_all(pin, pattern)
+
+    def streams(self, pin: FilesPin, path: str) -> bool:
+        return data_files.is_streamed(cast(DatasetPin, pin), path)
+
+    def refuse_bucket(self, name: str) -> None:
+        if not self.allows_unlocked(name):
+            with self.reporter.refusals(name):
+                raise KernelLockError(
+                    f"{name} is a bucket, which has no commits, so it can't be locked",
+                    "upload its files to a data set's repository; "
+                    "or list it in `unlocked-datasets`, and lock again",
+                )
+
+    def _listing(self, pin: FilesPin, unlisted: Sequence[str]) -> FilesPin:
+        """Return the pin once it lists these globs, which a recording or an `add` may bring."""
+        if not unlisted:
+            return pin
+        self.record(pin.spec.repo, pin.spec.ref, (), unlisted, streaming=False)
+        pin = self._reread(pin.spec) or pin
+        if unlisted := [each for each in unlisted if not self.lists_all(pin, each)]:
+            self.refuse(
+                pin,
+                f"the job asks for {short_list(unlisted)} of {pin.spec}, "
+                "of which the lock lists only the declared data",
+                self._how_to_declare(pin, unlisted),
+            )
+        return pin
+
+    def _unlisted(self, pin: FilesPin, paths: Sequence[str]) -> list[str]:
+        return [path for path in paths if not data_files.lists_file(cast(DatasetPin, pin), path)]
+
+    def _record(self, spec: Spec, paths: Sequence[str]) -> bool:
+        globs = [glob.escape(path) for path in paths if path not in data_files.DESCRIPTIONS]
+        return self._lock.recorder.record_dataset(spec, (), globs, streaming=False)
+
+    def _how_to_lock(self, spec: Spec, paths: Sequence[str]) -> str:
+        paths = [path for path in paths if path not in data_files.DESCRIPTIONS]
+        return self._how_to_add(spec, *_data_files_options([*map(glob.escape, paths)]))
+
+    def _how_to_carry(self, pin: FilesPin, paths: Sequence[str]) -> str:
+        assert isinstance(pin, DatasetPin)
+        configs = data_files.configs_of(pin).items()
+        holding = [
+            (len(files), name)
+            for name, config in configs
+            if (files := data_files.files_of(pin, config)).issuperset(paths)
+        ]
+        if holding:
+            return self._how_to_add(pin.spec, "--config", min(holding)[1])
+        return self._how_to_declare(pin, [*map(glob.escape, paths)])
+
+    def _how_to_declare(self, pin: FilesPin, globs: Sequence[str]) -> str:
+        for name, config in data_files.configs_of(cast(DatasetPin, pin)).items():
+            if {*globs} <= {*data_files.globs_of(config)}:
+                return self._how_to_add(pin.spec, "--config", name)
+        return self._how_to_add(pin.spec, *_data_files_options(globs))
+
+
+def _data_files_options(globs: Sequence[str]) -> list[str]:
+    globs = globs if len(globs) <= FILES_IN_A_HINT else ["GLOB"]
+    return [word for each in globs for word in ("--data-files", each)]
+
+
+class MetricAnswers(Answers):
+    kind = Kind.METRIC
+
+    def pin_to_load(self, name: str, revision: str | None) -> MetricPin | None:
+        """Return the pin for `evaluate.load`, or `None` if the metric may come from the Hub."""
+        repos = [name] if "/" in name else [f"{each}/{name}" for each in METRIC_PUBLISHERS]
+        if pin := self._first_pin(repos, revision):
+            return pin
+        if any(map(self._is_exempt, repos)):
+            return None
+        if Settings.from_environment().record:
+            with self.reporter.refusals(name):
+                self._lock.recorder.record_metric(f"{name}@{revision}" if revision else name)
+            return self._first_pin(repos, revision)
+        return cast(MetricPin | None, self.pin_to_read(repos[0], revision))
+
+    def _first_pin(self, repos: Sequence[str], revision: str | None) -> MetricPin | None:
+        pins = (self.pin(repo, revision) if revision else self.any_pin(repo) for repo in repos)
+        return cast(MetricPin | None, next(filter(None, pins), None))
+
+    def _record(self, spec: Spec, paths: Sequence[str]) -> bool:
+        return self._lock.recorder.record_metric(str(spec))
+
+    def _how_to_lock(self, spec: Spec, paths: Sequence[str]) -> str:
+        name = spec.short.removeprefix(f"{METRIC_PUBLISHERS[0]}/")
+        return self._lock.how_to_add("--metric", name)

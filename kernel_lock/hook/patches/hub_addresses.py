@@ -1,0 +1,40 @@
+"""The addresses by which `datasets` is given files on the Hub."""
+
+import re
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from huggingface_hub import constants
+
+_TYPE = r"(?:(?P<type>dataset|model|space|bucket)s/)?"
+_NAME = r"(?P<name>[^/@:]+/[^/@:]+)"
+_REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/:]+|[^/:]+)"
+_PATH = r"(?:/(?P<path>.*?))?"
+_INSIDE = r"(?P<inside>.*::)?"
+
+
+class Address(NamedTuple):
+    repo_type: str
+    name: str
+    revision: str | None
+    path: str
+    inside: str
+    """The hops into an archive, as in `zip://*.csv::`."""
+
+    @classmethod
+    def parse(cls, url: str) -> "Address | None":
+        """Parse an `hf://` path or a download URL, or return `None` for anything else."""
+        hubs = f"{re.escape(constants.ENDPOINT.rstrip('/'))}|https://(?:huggingface|hf)\\.co"
+        download = rf"(?:{hubs})/{_TYPE}{_NAME}/resolve/{_REVISION}{_PATH}(?:\?download=true)?"
+        if found := re.fullmatch(rf"{_INSIDE}hf://{_TYPE}{_NAME}(?:@{_REVISION})?{_PATH}", url):
+            path = found["path"] or ""
+        elif found := re.fullmatch(_INSIDE + download, url):
+            path = unquote(found["path"] or "")
+        else:
+            return None
+        revision = found["revision"] and unquote(found["revision"])
+        return cls(found["type"] or "model", found["name"], revision, path, found["inside"] or "")
+
+    def at(self, commit: str) -> str:
+        folder = "" if self.repo_type == "model" else f"{self.repo_type}s/"
+        return f"{self.inside}hf://{folder}{self.name}@{commit}/{self.path}"

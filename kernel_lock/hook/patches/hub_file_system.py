@@ -1,0 +1,102 @@
+"""Patches for `HfFileSystem`, where answering its HTTP requests is not enough."""
+
+from __future__ import annotations
+
+import functools
+from contextvars import ContextVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for, any_answers
+
+if TYPE_CHECKING:
+    from kernel_lock.hook.answers import Answers
+    from kernel_lock.hook.data_answers import DatasetAnswers
+    from kernel_lock.lock.pins import FilesPin
+
+
+class _Locked(NamedTuple):
+    answers: Answers
+    pin: FilesPin
+    place: Any
+    """The path, as `HfFileSystem.resolve_path` splits it."""
+
+
+def patch_file_system(module: ModuleType, current: CurrentAnswers) -> None:
+    _patch_get_file(module, current)
+    _patch_listing(module.HfFileSystem, current)
+
+
+def _patch_get_file(module: ModuleType, current: CurrentAnswers) -> None:
+    """Make `get_file` ask for a locked file by HTTP, which the lock answers.
+
+    It would take a file with a Xet hash from Xet, unchecked, and refuse any other of over 50 GB.
+    """
+    get_file, http_get = module.HfFileSystem.get_file, module.http_get
+    is_locked = ContextVar("is_locked", default=False)
+
+    @functools.wraps(get_file)
+    def locked_get_file(system: Any, rpath: str, *args: Any, **kwargs: Any) -> Any:
+        locked = any_answers(current) and _locked(current, system, rpath, kwargs.get("revision"))
+        token = is_locked.set(bool(locked))
+        try:
+            return get_file(system, rpath, *args, **kwargs)
+        finally:
+            is_locked.reset(token)
+
+    def locked_http_get(*args: Any, **kwargs: Any) -> Any:
+        return http_get(*args, **{**kwargs, "expected_size": None} if is_locked.get() else kwargs)
+
+    module.HfFileSystem.get_file = locked_get_file
+    vars(module)["http_get"] = locked_http_get
+    if has_xet := getattr(module, "is_xet_available", None):
+        vars(module)["is_xet_available"] = lambda: has_xet() and not is_locked.get()
+
+
+def _patch_listing(file_system: Any, current: CurrentAnswers) -> None:
+    """Keep `info` and `glob` from listing whole folders of a data set that is listed in part."""
+    info, glob = file_system.info, file_system.glob
+
+    def partly_listed(system: Any, path: str, revision: str | None) -> _Locked | None:
+        locked = _locked(current, system, path, revision) if current("dataset") else None
+        return None if locked is None or locked.pin.lists_whole_commit else locked
+
+    @functools.wraps(info)
+    def locked_info(
+        system: Any, path: str, refresh: bool = False, revision: str | None = None, **options: Any
+    ) -> Any:
+        refresh = refresh or bool(partly_listed(system, path, revision))  # It then asks by name.
+        return info(system, path, refresh=refresh, revision=revision, **options)
+
+    @functools.wraps(glob)
+    def locked_glob(system: Any, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        locked = None if maxdepth else partly_listed(system, path, options.get("revision"))
+        if (found := locked and _listed_matches(locked)) is None:
+            return glob(system, path, maxdepth=maxdepth, **options)
+        return found if options.get("detail") else [*found]
+
+    file_system.info, file_system.glob = locked_info, locked_glob
+
+
+def _listed_matches(locked: _Locked) -> dict[str, dict[str, Any]] | None:
+    from kernel_lock.project.data_files import matching
+
+    answers, pin, place = locked
+    if not cast("DatasetAnswers", answers).may_glob(pin, place.path_in_repo):
+        return None
+    top, files = place.unresolve().removesuffix(place.path_in_repo), pin.all_files
+    return {
+        top + path: {"name": top + path, "size": files[path].size, "type": "file"}
+        for path in matching([*files], [place.path_in_repo])
+    }
+
+
+def _locked(
+    current: CurrentAnswers, system: Any, path: str, revision: str | None
+) -> _Locked | None:
+    place = system.resolve_path(path, revision=revision)
+    if not hasattr(place, "repo_type"):  # A bucket.
+        return None
+    answers = answers_for(current, place.repo_type, place.repo_id, place.revision)
+    pin = answers and answers.pin(place.repo_id, place.revision)
+    return _Locked(answers, pin, place) if answers and pin else None

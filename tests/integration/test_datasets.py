@@ -1,0 +1,225 @@
+"""Unchanged code gets the pinned rows. Stock at the pinned commit gives the expected ones."""
+
+import json
+
+import pytest
+
+from dev.localhub import data
+from kernel_lock.lock.reader import read_lock
+from tests import environments
+from tests.loopback import only_loopback  # noqa: F401
+from tests.support import JOBS
+
+pytestmark = pytest.mark.full
+
+NAME = "acme/notes"
+TEXTS = f"import datasets; print(*datasets.load_dataset({NAME!r}, split='train')['text'])"
+FIRST = "first en train 0 first en train 2 first en train 1 first en train 3"
+
+
+def publish(hub, mark):
+    def splits(config):
+        return {split: data.rows(f"{mark} {config} {split}", 4) for split in ("train", "test")}
+
+    def lines(name):
+        return data.json_lines(data.rows(f"{mark} {name}"))
+
+    hub.publish("acme/bare@main", {f"{n}.jsonl": lines(n) for n in ("train", "dev")}, "dataset")
+    names = ("first", "second")
+    card = data.card(*({"config_name": name, "data_files": f"{name}.zip"} for name in names))
+    archives = {f"{name}.zip": data.zipped({"rows.jsonl": lines(name)}) for name in names}
+    hub.publish("acme/zipped@main", {"README.md": card, **archives}, "dataset")
+    files = data.pushed({name: splits(name) for name in ("en", "fr", "de")}, shards=2, default="en")
+    extra = {f"extra/{name}.jsonl": lines(name) for name in "ab"}
+    return hub.publish(f"{NAME}@main", files | extra, "dataset")
+
+
+def load(box, *ways, **variables):
+    process = box.start(box.python, JOBS / "load_data.py", *ways, **variables).finish()
+    return json.loads(process.out)
+
+
+@pytest.fixture
+def notes(box, hub):
+    """Return a project that has locked the default config, whose branch has since moved."""
+    box.variables["PINNED"] = publish(hub, "first")
+    box.cli("add", "--dataset", NAME)
+    publish(hub, "moved")
+    return box
+
+
+@pytest.fixture(scope="session", params=environments.DATASETS)
+def python(request):
+    return environments.with_datasets(request.param)
+
+
+def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, hub):
+    commit = box.variables["PINNED"] = publish(hub, "first")
+    box.cli("add", "--dataset", NAME, "--dataset", "acme/bare")
+    box.cli("add", "--dataset", NAME, "--config", "fr", "--data-files", "extra/*.jsonl")
+    box.cli("add", "--dataset", "acme/zipped", "--config", "second")
+    assert not box.cache.exists()
+    reference, node = box.elsewhere("stock"), box.elsewhere("node")
+    for each in (box, reference, node):
+        each.python, each.variables["PINNED"] = python, commit
+    expected = load(reference, COMMIT=commit)
+
+    publish(hub, "moved")
+    newer = load(box, "name", "config", "data_files", "hf path", "url", "no card", "zip")
+    assert all("moved" in json.dumps(each) for each in newer.values())
+    box.cli("bundle", box.folder / "job.tar")
+    hub.take_counts()
+    assert load(box, KERNEL_LOCK=box.project) == expected
+    assert not hub.take_counts()
+    assert load(box, *newer) == newer  # Jobs without the lock still follow the Hub.
+
+    hub.stop()
+    node.cli("sync", "--from", box.folder / "job.tar")
+    assert load(node, KERNEL_LOCK=node.project, HF_HUB_OFFLINE=1) == expected
+
+
+def test_what_is_not_locked_is_refused_though_the_cache_has_its_rows(notes):
+    others = "import datasets; datasets.load_dataset('acme/bare'); " + TEXTS.replace(
+        "split", "name='fr', split"
+    )
+    notes.start(notes.python, "-c", others).finish()
+    notes.cli("sync")
+    code = f"""
+        import datasets
+        for arguments in [("acme/bare",), ({NAME!r}, "fr"), ("buckets/acme/box",)]:
+            try:
+                datasets.load_dataset(*arguments)
+            except BaseException as error:
+                print(type(error).__name__, str(error).replace("\\n", " "))
+    """
+    unlocked, uncarried, bucket = notes.job(code, HF_HUB_OFFLINE=1).out.splitlines()
+    assert unlocked.startswith("KernelLockError the data set acme/bare@main is not in")
+    assert "`kernel-lock add --dataset acme/bare`" in unlocked
+    assert uncarried.startswith("ModelFileError")
+    assert f"`kernel-lock add --dataset {NAME} --config fr`" in uncarried
+    assert "acme/box is a bucket" in bucket
+
+
+def test_a_failure_never_leads_to_the_newest_prepared_rows(notes):
+    assert notes.start(notes.python, "-c", TEXTS).finish().out.startswith("moved")
+    notes.cli("sync")
+    failing = f"import datasets.load; datasets.load.DatasetCard = None\n{TEXTS}"
+    assert "AttributeError" in notes.job(failing, status=1).err
+
+
+def test_prepared_rows_are_made_once_and_again_after_a_change(notes):
+    assert notes.job(TEXTS).out.strip() == FIRST
+    (arrow,) = notes.folder.glob(".cache/huggingface/datasets/**/*-train.arrow")
+    made = arrow.stat().st_ino
+    arrow.touch()  # As a copy of the cache would.
+    assert notes.job(TEXTS).out.strip() == FIRST and arrow.stat().st_ino == made
+
+    arrow.write_bytes(edited := arrow.read_bytes().replace(b"first", b"other"))
+    job = notes.job(TEXTS, HF_HUB_OFFLINE=1)
+    assert job.out.strip() == FIRST and "was moved to" in job.err
+    (kept,) = notes.folder.glob(".cache/**/set-aside/**/*-train.arrow")
+    assert kept.read_bytes() == edited
+
+
+def test_a_lock_leaves_alone_the_kinds_that_it_lacks_and_what_it_allows(notes, hub):
+    hub.publish("acme/tiny@main", {"config.json": b"{}"}, "model")
+    (notes.project / "own.jsonl").write_bytes(data.json_lines(data.rows("own", 1)))
+    code = """
+        import datasets, huggingface_hub
+        huggingface_hub.hf_hub_download("acme/tiny", "config.json")
+        print(datasets.load_dataset("json", data_files="own.jsonl")["train"][0]["text"])
+        print(datasets.load_dataset("acme/bare")["train"][0]["text"])
+    """
+    notes.pyproject.write_text(f'{notes.pyproject.read_text()}unlocked-datasets = ["acme/b*"]\n')
+    notes.cli("lock")
+    for offline in (0, 1):
+        assert notes.job(code, HF_HUB_OFFLINE=offline).out == "own 0\nmoved train 0\n"
+    notes.cli("remove", "--dataset", NAME)
+    notes.cli("add", "--model", "acme/tiny", "--only", "config.json")
+    assert notes.job(TEXTS).out.startswith("moved")
+
+
+def test_a_recording_declares_configs_and_globs_and_carries_nothing_that_it_streams(box, hub):
+    box.variables["PINNED"] = publish(hub, "first")
+    ways = ["config", "streaming", "hf path", "no card", "zip"]
+    job = [box.python, JOBS / "load_data.py", *ways]
+    recorded = json.loads(box.cli("run", "--record", "--files", "--", *job).out)
+    assert box.pyproject.read_text().split("datasets = ")[1] == (
+        "[\n"
+        '    { name = "acme/notes", configs = ["fr"], data-files = ["extra/*.jsonl"] },\n'
+        '    { name = "acme/notes", streaming = true },\n'
+        '    "acme/bare",\n'
+        '    { name = "acme/zipped", configs = ["second"] },\n'
+        "]\n"
+    )
+    carried = {path for pin in read_lock(box.lock).datasets.values() for path in pin.files}
+    assert not any(path.startswith("en/") for path in carried)
+
+    publish(hub, "moved")
+    node = box.elsewhere("node")
+    node.cli("sync")
+    hub.take_counts()
+    assert load(node, *ways, KERNEL_LOCK=node.project) == recorded
+    assert all("/en/" in each.path for each in hub.requests if each.kind != "cdn")
+    assert not [*node.cache.glob("datasets--acme--notes/snapshots/*/en")]
+    offline = node.job(TEXTS.replace("split", "streaming=True, split"), 1, HF_HUB_OFFLINE=1)
+    assert "is streamed from the Hub" in offline.err
+
+
+def test_a_recording_with_no_hub_takes_one_trip(box, hub):
+    publish(hub, "first")
+    code = TEXTS.replace("split", "name='fr', split")
+    box.spawn("run", "--record", "--files", box.python, "-c", code, HF_HUB_OFFLINE=1).finish(1)
+    box.cli("add", "--from", "kernel-lock-wanted.jsonl")
+    box.cli("sync")
+    assert box.job(code, HF_HUB_OFFLINE=1).out.startswith("first fr")
+
+
+def test_the_record_of_what_ran_and_the_api_name_the_commit(notes):
+    report = notes.folder / "ran.jsonl"
+    code = f"{TEXTS}\nimport kernel_lock; print(*vars(*kernel_lock.pins_read()).values())"
+    named = notes.job(code, KERNEL_LOCK_REPORT=report).out.splitlines()[1].split()
+    commit = notes.variables["PINNED"]
+    assert named == ["dataset", f"{NAME}@main", commit, NAME]
+    (event,) = map(json.loads, report.read_text().splitlines())
+    assert (event["event"], event["spec"], event["commit"]) == ("dataset", f"{NAME}@main", commit)
+
+
+def test_one_config_of_a_huge_repository_is_listed_and_no_other_is_cut_short(python, box, hub):
+    def config(name):
+        return {"config_name": name, "data_files": f"all/{name}-*"}
+
+    huge = dict.fromkeys((f"all/big-{n}.jsonl" for n in range(5_000)), b'{"text": "big"}\n')
+    small = {
+        f"all/{name}-{n}.jsonl": data.json_lines(data.rows(f"{name} {n}", 1))
+        for name in "ab"
+        for n in range(2)
+    }
+    card = data.card(*map(config, ("big", "a", "b")))
+    hub.publish("acme/corpus@main", {"README.md": card, **huge, **small}, "dataset")
+    box.cli("add", "--dataset", "acme/corpus", "--config", "a")
+    box.cli("add", "--dataset", "acme/corpus", "--config", "b", "--streaming")
+    assert box.lock.stat().st_size < 10_000
+    box.cli("check", HF_HUB_OFFLINE=1)
+    box.cli("sync")
+    hub.take_counts()
+    box.python = python
+    code = """
+        import datasets, huggingface_hub
+        for name, files in [("a", None), ("b", None), ("big", None), (None, "all/*1.jsonl")]:
+            try:
+                options = {"data_files": files, "split": "train", "streaming": True}
+                rows = datasets.load_dataset("acme/corpus", name, **options)
+                print([row["text"] for row in rows])
+            except BaseException as error:
+                print(error.remedy)
+        print(huggingface_hub.dataset_info("acme/corpus").siblings)
+    """
+    assert box.job(code).out.splitlines() == [
+        "['a 0 0', 'a 1 0']",
+        "['b 0 0', 'b 1 0']",
+        "run `kernel-lock add --dataset acme/corpus --config big`",
+        "run `kernel-lock add --dataset acme/corpus --data-files 'all/*1.jsonl'`",
+        "None",
+    ]
+    assert hub.take_counts()["api"] == 0
