@@ -97,7 +97,7 @@ def test_a_misspelt_repository_is_named_with_the_likely_spelling(locked):
         (lambda text: text.removesuffix("[end]\n"), ":21: the lock is cut short"),
         (lambda text: text[:-40], ":21: not valid TOML"),
         (lambda text: "", "not a lock of kernel-lock"),
-        (lambda text: text.replace("lock-version = 1", "lock-version = 4"), "upgrade kernel-lock"),
+        (lambda text: text.replace("lock-version = 1", "lock-version = 5"), "upgrade kernel-lock"),
         (lambda text: text.replace('"helpers.py"', '"../helpers.py"'), ":20: "),
         (lambda text: text.replace("git-sha1:", "md5:", 1), ":19: "),
         (lambda text: text.replace('commit = "', 'commit = "../'), ":7: "),
@@ -221,7 +221,7 @@ def test_add_explains_a_pyproject_that_it_cannot_extend(box, hub):
 
 
 def test_a_conflict_in_a_newer_lock_is_not_rebuilt_as_an_older_one(locked):
-    text = locked.lock.read_text().replace("lock-version = 1", "lock-version = 4") + "<<<<<<< HEAD"
+    text = locked.lock.read_text().replace("lock-version = 1", "lock-version = 5") + "<<<<<<< HEAD"
     locked.lock.write_text(text)
     assert "upgrade kernel-lock" in locked.refused("lock")
     assert locked.lock.read_text() == text

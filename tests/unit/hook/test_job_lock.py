@@ -14,7 +14,7 @@ def test_a_reread_gains_specs_and_files_and_moves_no_pin(write):
     job.reread()
     assert [job.pin_for(spec(name)).commit for name in ("x", "dropped", "new")] == [A, A, B]
     assert "more" in job.files_for(MODEL).files
-    assert job.files_for(spec("moved@main")).commit == A
+    assert job.files_for(Spec.of_model("org/moved")).commit == A
 
 
 def test_a_model_that_is_now_held_at_another_commit_is_refused(write):

@@ -63,7 +63,7 @@ def test_a_bare_404_of_a_mirror_is_an_absent_file():
 
 def test_a_missing_revision_is_named_with_a_ref_to_try():
     absent = reply(status=404, X_Error_Code="RevisionNotFound")
-    assert refusal(api(absent).model, "org/m", "nope") == (
+    assert refusal(api(absent).facts, Repo("model", "org/m"), "nope") == (
         "org/m has no branch, tag or commit `nope`",
         "name one that it has, as in `org/m@main`",
     )
