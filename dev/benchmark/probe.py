@@ -67,6 +67,13 @@ def first_token(name: str) -> Work:
     return start
 
 
+def load_dataset(name: str, *configs: str) -> Work:
+    import datasets
+
+    datasets.config.USE_PARQUET_EXPORT = False  # Stock would also ask the viewer, on another host.
+    return lambda: [datasets.load_dataset(name, config) for config in configs]
+
+
 def snapshot_download(name: str) -> Work:
     from huggingface_hub import snapshot_download
 

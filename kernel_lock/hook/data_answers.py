@@ -11,6 +11,7 @@ from kernel_lock.hook.answers import FILES_IN_A_HINT, Answers
 from kernel_lock.lock.pins import DatasetPin, FilesPin, MetricPin
 from kernel_lock.lock.spec import METRIC_PUBLISHERS, Kind, Spec
 from kernel_lock.project import data_files
+from kernel_lock.project.data_entries import Dataset
 from kernel_lock.settings import Settings
 from kernel_lock.text import short_list
 
@@ -18,9 +19,9 @@ _takes_samples = ContextVar("takes_samples", default=False)
 
 
 @contextmanager
-def taking_samples(applies: bool = True) -> Iterator[None]:
+def taking_samples() -> Iterator[None]:
     """Mark a block that lists files only to learn their format, and so needs no whole list."""
-    token = _takes_samples.set(applies)
+    token = _takes_samples.set(True)
     try:
         yield
     finally:
@@ -35,21 +36,15 @@ class DatasetAnswers(Answers):
 
     kind = Kind.DATASET
 
-    def record(
-        self,
-        name: str,
-        revision: str | None,
-        configs: Sequence[str] | None,
-        globs: Sequence[str],
-        streaming: bool,
-    ) -> None:
-        """In a recording, lock the data that a job is about to load."""
-        spec = self._spec(name, revision)
-        if Settings.from_environment().record and (
-            self.pin(name, revision) or not self._is_exempt(name)
-        ):
+    def record(self, asked: Dataset) -> None:
+        """Lock the data that a recorded job is about to load, unless the lock has or exempts it."""
+        spec = asked.spec
+        pin = cast(DatasetPin | None, self.pin(spec.repo, spec.ref))
+        if not (data_files.provides(pin, asked) if pin else self._is_exempt(spec.repo)):
             with self.reporter.refusals(spec):
-                self._lock.recorder.record_dataset(spec, configs, globs, streaming)
+                self._lock.recorder.record_dataset(
+                    spec, asked.configs, asked.data_files, asked.streaming
+                )
                 self._reread(spec)
 
     def pin_to_read(
@@ -86,7 +81,8 @@ class DatasetAnswers(Answers):
         """Return the pin once it lists these globs, which a recording or an `add` may bring."""
         if not unlisted:
             return pin
-        self.record(pin.spec.repo, pin.spec.ref, (), unlisted, streaming=False)
+        if Settings.from_environment().record:
+            self.record(Dataset.of(pin.spec, (), unlisted))
         pin = self._reread(pin.spec) or pin
         if unlisted := [each for each in unlisted if not self.lists_all(pin, each)]:
             self.refuse(

@@ -193,6 +193,16 @@ def _archives_opened_first(pin: DatasetPin) -> list[str]:
     return sorted(path for path in files_of(pin, first_config(pin)) if path.endswith(".zip"))
 
 
+def provides(pin: DatasetPin, entry: Dataset) -> bool:
+    """Tell whether the pin carries this data already or, if that will do, streams it."""
+    try:
+        globs, lacking = declared_globs(pin, [entry]), declared_files(pin, entry) - pin.files.keys()
+    except ForbiddenError:
+        return False
+    is_listed = all(lists_all(pin, each) for each in globs)
+    return is_listed and all(entry.streaming and is_streamed(pin, path) for path in lacking)
+
+
 def is_streamed(pin: DatasetPin, path: str) -> bool:
     return path in pin.other_files and matches(path, pin.streamed)
 
@@ -211,7 +221,7 @@ def lists_all(pin: DatasetPin, pattern: str) -> bool:
     for each in pin.listed:
         start = literal_start(each)
         wildcard, rest = each[len(start) :], pattern[len(start) :]
-        is_within = wildcard == "**" or (wildcard == "*" and "/" not in rest and rest != "**")
+        is_within = wildcard == "**" or (wildcard == "*" and "/" not in rest and "**" not in rest)
         if pattern.startswith(start) and is_within:
             return True
     return False

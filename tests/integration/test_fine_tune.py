@@ -38,6 +38,15 @@ class CodeEval(evaluate.Metric):
     def _compute(self, predictions, references, k):
         return {"pass@1": len(references[0]) / SCALE}, {}
 """
+# With or without the lock, a rank deadlocks in torch if it frees its model while a thread of gloo
+# still waits for the GIL.
+LET_GLOO_FINISH = """
+import os, time
+if "RANK" in os.environ:
+    import torch.distributed as dist
+    destroy = dist.destroy_process_group
+    dist.destroy_process_group = lambda *group: (time.sleep(1), destroy(*group))
+"""
 
 
 def publish(hub, version):
@@ -65,10 +74,13 @@ def test_a_fine_tune_and_an_evaluation_need_only_the_bundle(box, hub):
     publish(hub, 1)
     for spec, files in layer_kernels().items():
         hub.publish(spec, files)
+    box.prelude(LET_GLOO_FINISH)
     box.spawn("run", "--record", "--files", "--", *box.torchrun_command(2, *TRAIN)).finish()
     box.cli("add", "--dataset", "cais/mmlu", "--config", "*")
     box.cli("add", "--dataset", "openai/openai_humaneval", "--metric", "code_eval")
     stock, node = box.elsewhere("stock"), box.elsewhere("node")
+    for each in (stock, node):
+        each.prelude(LET_GLOO_FINISH)
     stock.torchrun(2, *TRAIN).finish()
     stock.start(stock.python, *EVALUATE).finish()
     losses, scores = results(stock)

@@ -6,10 +6,13 @@ prepared. And it keys the rows of an `hf://` path by the name of a branch, not b
 
 import glob
 import os
+import pickle
 import posixpath
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from types import ModuleType
 from typing import Any, cast
 
@@ -20,8 +23,10 @@ from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
 from kernel_lock.hook.patches.patcher import Arguments, Original, Patcher, refusing_if_unknown
 from kernel_lock.hook.prepared_data import PreparedData, own_root
 from kernel_lock.lock.pins import DatasetPin, FilesPin
-from kernel_lock.lock.spec import is_repo
+from kernel_lock.lock.spec import Kind, Spec, is_repo
 from kernel_lock.project import data_files
+from kernel_lock.project.data_entries import Dataset
+from kernel_lock.settings import Settings
 
 _is_locked = ContextVar("is_locked", default=False)
 """Whether the library is working out how to load a locked data set."""
@@ -29,12 +34,11 @@ _is_locked = ContextVar("is_locked", default=False)
 
 def patch_datasets(module: ModuleType, current: CurrentAnswers) -> None:
     loads, builders = _Loads(module, current), _Builders(current)
-    package = sys.modules["datasets"]
+    everywhere, patcher = Patcher(sys.modules["datasets"]), Patcher(module)
     with refusing_if_unknown(module, "load_dataset_builder", lambda: current("dataset")):
-        Patcher(package).require("load_dataset", loads.record, "path")
-        Patcher(package).require("resolve_pattern", loads.resolve_pattern, "pattern", "base_path")
-        patcher = Patcher(module)
-        patcher.require("dataset_module_factory", loads.find_module, "path", "revision")
+        everywhere.require("load_dataset", loads.record, "path")
+        everywhere.require("resolve_pattern", loads.resolve_pattern, "pattern", "base_path")
+        everywhere.require("dataset_module_factory", loads.find_module, "path", "revision")
         patcher.require("increase_load_count", loads.count_unless_locked)
         patcher.require("_raise_if_offline_mode_is_enabled", _unless_locked)
         patcher.require("CachedDatasetModuleFactory", _refuse_newest_rows)
@@ -51,11 +55,12 @@ class _Loads:
 
     def __init__(self, module: ModuleType, current: CurrentAnswers) -> None:
         self._module = module
+        self._found: dict[object, bytes] = {}
         self._current = current
 
     def record(self, original: Original, call: Arguments) -> Any:
         """Tell a recording the config and the globs, which later steps no longer show."""
-        if not self._current("dataset"):
+        if not (self._current("dataset") and Settings.from_environment().record):
             return original(**call)
         folder, streaming = str(call.get("data_dir") or ""), bool(call.get("streaming"))
         patterns = [*_patterns(call.get("data_files"))] or (["**"] if folder else [])
@@ -65,10 +70,12 @@ class _Loads:
             configs = [] if globs else [glob.escape(call["name"])] if call.get("name") else None
             relative = [each for each in globs if not Address.parse(each)]
             if answers := self._answers(name):
-                answers.record(name, _revision(call), configs, relative, streaming)
+                spec = Spec.of_download(Kind.DATASET, name, _revision(call))
+                answers.record(Dataset.of(spec, configs, relative, streaming))
         for address in filter(None, map(Address.parse, globs)):
             if address.repo_type == "dataset" and (answers := self._answers(address.name)):
-                answers.record(address.name, address.revision, [], [address.path], streaming)
+                spec = Spec.of_download(Kind.DATASET, address.name, address.revision)
+                answers.record(Dataset.of(spec, [], [address.path], streaming))
         return original(**call)
 
     def find_module(self, original: Original, call: Arguments) -> Any:
@@ -84,15 +91,17 @@ class _Loads:
             return original(**call)
         if pin.blob(data_files.script_of(pin)):
             answers.refuse(pin, *data_files.script_refusal(pin))
-        # With configs in the card, the files that are listed here are not those that are loaded.
-        only_for_format = pin.configs and not (call.get("data_dir") or call.get("data_files"))
-        token = _is_locked.set(True)
-        try:
-            with taking_samples(bool(only_for_format)):
-                # For a commit, the library doesn't ask the viewer, which knows only `main`.
-                return original(**{**call, "revision": pin.commit})
-        finally:
-            _is_locked.reset(token)
+        # For a commit, the library doesn't ask the viewer, which knows only `main`.
+        find = partial(original, **{**call, "revision": pin.commit})
+        if call.get("data_dir") or call.get("data_files") or not pin.configs:
+            with _loading_locked_data():
+                return find()
+        # The card alone now decides the result, and is slow to parse. The library changes what it
+        # gets, so each config gets a copy.
+        if (key := (name, pin.commit, pin.listed)) not in self._found:
+            with _loading_locked_data(), taking_samples():
+                self._found[key] = pickle.dumps(find())
+        return pickle.loads(self._found[key])
 
     def resolve_pattern(self, original: Original, call: Arguments) -> Any:
         """Resolve a glob on the Hub at the pinned commit, so that the rows are keyed by that."""
@@ -126,6 +135,15 @@ class _Loads:
         is_name = is_repo(name) or is_repo(f"any/{name}")
         is_builder = name in self._module._PACKAGED_DATASETS_MODULES
         return name if is_name and not (is_local or is_builder) else None
+
+
+@contextmanager
+def _loading_locked_data() -> Iterator[None]:
+    token = _is_locked.set(True)
+    try:
+        yield
+    finally:
+        _is_locked.reset(token)
 
 
 def _revision(call: Arguments) -> str | None:

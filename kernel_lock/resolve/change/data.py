@@ -52,16 +52,12 @@ def record_dataset(draft: Draft, asked: Dataset) -> Draft:
         draft = declare_dataset(draft, Dataset(asked.spec, configs=())).resolve_and_continue()
         pin = draft.start.lock.datasets[asked.spec]
     assert isinstance(pin, DatasetPin)
-    globs = _by_folder([each for each in asked.data_files if _adds_files(pin, each, asked)])
-    entry = replace(asked, spec=pin.spec, data_files=globs)
-    return (draft if entry.is_empty else declare_dataset(draft, entry)).resolve()
-
-
-def _adds_files(pin: DatasetPin, pattern: str, asked: Dataset) -> bool:
-    if not data_files.lists_all(pin, pattern):
-        return True
-    lacking = data_files.matching([*pin.all_files], [pattern]) - pin.files.keys()
-    return any(not (asked.streaming and data_files.is_streamed(pin, path)) for path in lacking)
+    asked = replace(asked, spec=pin.spec)
+    if not data_files.provides(pin, asked):
+        singly = {each: replace(asked, configs=(), data_files=(each,)) for each in asked.data_files}
+        new = [each for each, entry in singly.items() if not data_files.provides(pin, entry)]
+        draft = declare_dataset(draft, replace(asked, data_files=_by_folder(new)))
+    return draft.resolve()
 
 
 def _by_folder(globs: Collection[str]) -> tuple[str, ...]:
