@@ -1,31 +1,18 @@
 """What the lock lets one process read of data sets and metrics."""
 
 import glob
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import cast
+from collections.abc import Sequence
+from typing import NoReturn, cast
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.answers import FILES_IN_A_HINT, Answers
+from kernel_lock.lock.metrics import metric_for, metric_repos
 from kernel_lock.lock.pins import DatasetPin, FilesPin, MetricPin
 from kernel_lock.lock.spec import METRIC_PUBLISHERS, Kind, Spec
 from kernel_lock.project import data_files
 from kernel_lock.project.data_entries import Dataset
 from kernel_lock.settings import Settings
 from kernel_lock.text import short_list
-
-_takes_samples = ContextVar("takes_samples", default=False)
-
-
-@contextmanager
-def taking_samples() -> Iterator[None]:
-    """Mark a block that lists files only to learn their format, and so needs no whole list."""
-    token = _takes_samples.set(True)
-    try:
-        yield
-    finally:
-        _takes_samples.reset(token)
 
 
 class DatasetAnswers(Answers):
@@ -55,15 +42,10 @@ class DatasetAnswers(Answers):
 
     def pin_to_list(self, name: str, revision: str | None, globs: Sequence[str]) -> FilesPin | None:
         pin = self.pin_to_read(name, revision)
-        if pin is None or _takes_samples.get():
-            return pin
-        return self._listing(pin, [each for each in globs if not self.lists_all(pin, each)])
+        return pin and self._listing(pin, [each for each in globs if not self.lists_all(pin, each)])
 
     def lists_all(self, pin: FilesPin, pattern: str) -> bool:
         return data_files.lists_all(cast(DatasetPin, pin), pattern)
-
-    def may_glob(self, pin: FilesPin, pattern: str) -> bool:
-        return _takes_samples.get() or self.lists_all(pin, pattern)
 
     def streams(self, pin: FilesPin, path: str) -> bool:
         return data_files.is_streamed(cast(DatasetPin, pin), path)
@@ -77,6 +59,14 @@ class DatasetAnswers(Answers):
                     "or list it in `unlocked-datasets`, and lock again",
                 )
 
+    def refuse_unlisted(self, pin: FilesPin, globs: Sequence[str]) -> NoReturn:
+        self.refuse(
+            pin,
+            f"the job asks for {short_list(globs)} of {pin.spec}, "
+            "of which the lock lists only the declared data",
+            self._how_to_declare(pin, globs),
+        )
+
     def _listing(self, pin: FilesPin, unlisted: Sequence[str]) -> FilesPin:
         """Return the pin once it lists these globs, which a recording or an `add` may bring."""
         if not unlisted:
@@ -85,12 +75,7 @@ class DatasetAnswers(Answers):
             self.record(Dataset.of(pin.spec, (), unlisted))
         pin = self._reread(pin.spec) or pin
         if unlisted := [each for each in unlisted if not self.lists_all(pin, each)]:
-            self.refuse(
-                pin,
-                f"the job asks for {short_list(unlisted)} of {pin.spec}, "
-                "of which the lock lists only the declared data",
-                self._how_to_declare(pin, unlisted),
-            )
+            self.refuse_unlisted(pin, unlisted)
         return pin
 
     def _unlisted(self, pin: FilesPin, paths: Sequence[str]) -> list[str]:
@@ -133,20 +118,24 @@ class MetricAnswers(Answers):
 
     def pin_to_load(self, name: str, revision: str | None) -> MetricPin | None:
         """Return the pin for `evaluate.load`, or `None` if the metric may come from the Hub."""
-        repos = [name] if "/" in name else [f"{each}/{name}" for each in METRIC_PUBLISHERS]
-        if pin := self._first_pin(repos, revision):
+        if pin := self._pin_to_load(name, revision):
             return pin
+        repos = metric_repos(name)
         if any(map(self._is_exempt, repos)):
             return None
         if Settings.from_environment().record:
             with self.reporter.refusals(name):
-                self._lock.recorder.record_metric(f"{name}@{revision}" if revision else name)
-            return self._first_pin(repos, revision)
-        return cast(MetricPin | None, self.pin_to_read(repos[0], revision))
+                if not self._lock.recorder.record_metric(
+                    f"{name}@{revision}" if revision else name
+                ):
+                    return None
+        pin = self._pin_to_load(name, revision)
+        return pin or cast(MetricPin | None, self.pin_to_read(repos[0], revision))
 
-    def _first_pin(self, repos: Sequence[str], revision: str | None) -> MetricPin | None:
-        pins = (self.pin(repo, revision) if revision else self.any_pin(repo) for repo in repos)
-        return cast(MetricPin | None, next(filter(None, pins), None))
+    def _pin_to_load(self, name: str, revision: str | None) -> MetricPin | None:
+        with self.reporter.refusals(name):
+            pin = metric_for(self._lock.reread_if_changed(), name, revision)
+        return cast(MetricPin | None, pin and self.pin(pin.spec.repo, pin.spec.ref))
 
     def _record(self, spec: Spec, paths: Sequence[str]) -> bool:
         return self._lock.recorder.record_metric(str(spec))

@@ -17,7 +17,8 @@ from filelock import FileLock
 from kernel_lock.errors import file_errors
 from kernel_lock.lock.blob import Blob
 from kernel_lock.store.cache.scan import stamp
-from kernel_lock.util.fs import children, read_chunks, remove, replacing, set_aside
+from kernel_lock.store.snapshots import hub_cache_root
+from kernel_lock.util.fs import children, files_below, read_chunks, remove, replacing, set_aside
 
 _ROOT = ".kernel-lock"  # No repository's name starts with a dot.
 _SEAL = ".kernel-lock-seal.json"
@@ -25,14 +26,21 @@ _REMEDY = "set HF_DATASETS_CACHE to a folder that the job can write to"
 
 
 def own_root(root: str) -> str:
-    return root if os.path.basename(root) == _ROOT else os.path.join(root, _ROOT)
+    """Return our folder in a cache of `datasets`.
+
+    Rows can hold the paths of pictures and sounds, so each pair of caches has its own.
+    """
+    if Path(root).parent.name == _ROOT:
+        return root
+    caches = os.fsencode(f"{os.path.abspath(root)}\n{hub_cache_root()}")
+    return os.path.join(root, _ROOT, hashlib.sha256(caches).hexdigest()[:8])
 
 
 class PreparedData:
     """One config's folder of prepared rows. The library fills it under another name first."""
 
     def __init__(self, folder: str) -> None:
-        self._folder = Path(folder)
+        self._folder = Path(folder := os.path.abspath(folder))
         self._unfinished = f"{folder}.incomplete"
         self.extracted = Path(f"{folder}.extracted")
         """Where archives are unpacked for these rows."""
@@ -49,7 +57,7 @@ class PreparedData:
             if self._is_as_stamped():
                 return
             sealed = self._sealed()
-            found = _describe([self._folder / name for name in sealed if self._has(name)])
+            found = _describe(self._folder, [name for name in sealed if self._has(name)])
             if sealed and _blobs(found) == _blobs(sealed):  # The cache was copied.
                 _write_seal(self._folder, found)
             else:
@@ -64,8 +72,9 @@ class PreparedData:
 
     def seal(self, output: str) -> None:
         if output == self._unfinished:  # Else the caller has named a place of its own.
-            files = [path for path in children(Path(output)) if path.is_file()]
-            _write_seal(Path(output), _describe(files))
+            files = [*files_below(Path(output)), *files_below(self.extracted)]
+            names = [os.path.relpath(path, output) for path in files if _is_data(path)]
+            _write_seal(Path(output), _describe(Path(output), names))
 
     def _is_as_stamped(self) -> bool:
         if not children(self._folder):
@@ -84,9 +93,13 @@ class PreparedData:
         return {}
 
 
-def _describe(paths: list[Path]) -> dict[str, Any]:
+def _is_data(path: Path) -> bool:
+    return path.is_file() and path.suffix != ".lock"
+
+
+def _describe(folder: Path, names: list[str]) -> dict[str, Any]:
     """Return each file's stamp and hash. The stamp is taken first, so a later write shows."""
-    return {path.name: {"stamp": stamp(path), "blob": _blob(path)} for path in paths}
+    return {name: {"stamp": stamp(folder / name), "blob": _blob(folder / name)} for name in names}
 
 
 def _blob(path: Path) -> str:

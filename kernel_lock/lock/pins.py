@@ -285,6 +285,8 @@ class MetricPin(FilesPin):
 
     external_imports: tuple[str, ...] = ()
     """The addresses on other hosts from which `evaluate` takes more code. They are not locked."""
+    is_shadowed: bool = False
+    """Whether its name alone means another publisher's Space, which `evaluate` tries first."""
 
 
 @dataclass(frozen=True)

@@ -9,45 +9,47 @@ import os
 import pickle
 import posixpath
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, Literal, cast
 
-from kernel_lock.hook.data_answers import DatasetAnswers, taking_samples
-from kernel_lock.hook.fetching import DownloadOptions
-from kernel_lock.hook.patches.hub_addresses import Address
+from kernel_lock.hook.data_answers import DatasetAnswers
+from kernel_lock.hook.patches.dataset_builders import patch_builder
+from kernel_lock.hook.patches.hub_addresses import Address, patterns_in
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
 from kernel_lock.hook.patches.patcher import Arguments, Original, Patcher, refusing_if_unknown
-from kernel_lock.hook.prepared_data import PreparedData, own_root
-from kernel_lock.lock.pins import DatasetPin, FilesPin
+from kernel_lock.lock.pins import DatasetPin
 from kernel_lock.lock.spec import Kind, Spec, is_repo
 from kernel_lock.project import data_files
 from kernel_lock.project.data_entries import Dataset
 from kernel_lock.settings import Settings
 
+# In place of the splits of a config whose folder the lock doesn't list.
+_UNLISTED = "**/.not-listed"
+
 _is_locked = ContextVar("is_locked", default=False)
 """Whether the library is working out how to load a locked data set."""
+_step: ContextVar[Literal["format", "configs"] | None] = ContextVar("step", default=None)
+"""The part of that work, if it looks at files that may not be the ones to load."""
 
 
 def patch_datasets(module: ModuleType, current: CurrentAnswers) -> None:
-    loads, builders = _Loads(module, current), _Builders(current)
+    loads = _Loads(module, current)
     everywhere, patcher = Patcher(sys.modules["datasets"]), Patcher(module)
-    with refusing_if_unknown(module, "load_dataset_builder", lambda: current("dataset")):
+    with refusing_if_unknown(module, "get_dataset_builder_class", lambda: current("dataset")):
         everywhere.require("load_dataset", loads.record, "path")
+        everywhere.require("load_dataset_builder", loads.record_builder, "path")
+        everywhere.require("get_data_patterns", loads.find_splits, "base_path")
         everywhere.require("resolve_pattern", loads.resolve_pattern, "pattern", "base_path")
         everywhere.require("dataset_module_factory", loads.find_module, "path", "revision")
         patcher.require("increase_load_count", loads.count_unless_locked)
         patcher.require("_raise_if_offline_mode_is_enabled", _unless_locked)
         patcher.require("CachedDatasetModuleFactory", _refuse_newest_rows)
-        patcher.require("create_builder_configs_from_metadata_configs", _from_samples)
-        builder = Patcher(module.DatasetBuilder)
-        builder.require("_build_cache_dir", builders.choose_folder)
-        builder.require("download_and_prepare", builders.fetch_first)
-        builder.require("_download_and_prepare", _start_afresh)
-        builder.require("_save_info", _seal)
+        patcher.require("create_builder_configs_from_metadata_configs", _describe_configs)
+        patch_builder(module.DatasetBuilder, current)
 
 
 class _Loads:
@@ -59,11 +61,20 @@ class _Loads:
         self._current = current
 
     def record(self, original: Original, call: Arguments) -> Any:
+        self._record(call, streaming=bool(call.get("streaming")))
+        return original(**call)
+
+    def record_builder(self, original: Original, call: Arguments) -> Any:
+        """Record a builder's data as streamed. If it downloads, that is recorded in turn."""
+        self._record(call, streaming=True)
+        return original(**call)
+
+    def _record(self, call: Arguments, *, streaming: bool) -> None:
         """Tell a recording the config and the globs, which later steps no longer show."""
         if not (self._current("dataset") and Settings.from_environment().record):
-            return original(**call)
-        folder, streaming = str(call.get("data_dir") or ""), bool(call.get("streaming"))
-        patterns = [*_patterns(call.get("data_files"))] or (["**"] if folder else [])
+            return
+        folder = str(call.get("data_dir") or "")
+        patterns = [*patterns_in(call.get("data_files"))] or (["**"] if folder else [])
         # A folder takes the place of the config's files. Beside `data_files`, it is their base.
         globs = [each if "://" in each else posixpath.join(folder, each) for each in patterns]
         if name := self._name_on_the_hub(call["path"]):
@@ -76,7 +87,6 @@ class _Loads:
             if address.repo_type == "dataset" and (answers := self._answers(address.name)):
                 spec = Spec.of_download(Kind.DATASET, address.name, address.revision)
                 answers.record(Dataset.of(spec, [], [address.path], streaming))
-        return original(**call)
 
     def find_module(self, original: Original, call: Arguments) -> Any:
         if not (answers := cast(DatasetAnswers | None, self._current("dataset"))):
@@ -94,14 +104,28 @@ class _Loads:
         # For a commit, the library doesn't ask the viewer, which knows only `main`.
         find = partial(original, **{**call, "revision": pin.commit})
         if call.get("data_dir") or call.get("data_files") or not pin.configs:
-            with _loading_locked_data():
+            with _setting(_is_locked, True):
                 return find()
         # The card alone now decides the result, and is slow to parse. The library changes what it
         # gets, so each config gets a copy.
         if (key := (name, pin.commit, pin.listed)) not in self._found:
-            with _loading_locked_data(), taking_samples():
+            with _setting(_is_locked, True), _setting(_step, "format"):
                 self._found[key] = pickle.dumps(find())
         return pickle.loads(self._found[key])
+
+    def find_splits(self, original: Original, call: Arguments) -> Any:
+        """Let the library find a folder's splits by its files' names only if all are listed."""
+        address = Address.parse(str(call["base_path"]))
+        answers = address and address.repo_type == "dataset" and self._answers(address.name)
+        if address and answers and _step.get() != "format":
+            folder = posixpath.join(address.path, "**")
+            if _step.get() is None:
+                answers.pin_to_list(address.name, address.revision, [folder])
+            elif (pin := answers.pin(address.name, address.revision)) and not answers.lists_all(
+                pin, folder
+            ):
+                return {"train": [_UNLISTED]}
+        return original(**call)
 
     def resolve_pattern(self, original: Original, call: Arguments) -> Any:
         """Resolve a glob on the Hub at the pinned commit, so that the rows are keyed by that."""
@@ -114,6 +138,12 @@ class _Loads:
         if address.repo_type == "bucket":
             datasets.refuse_bucket(address.name)
         answers = answers_for(self._current, address.repo_type, address.name, address.revision)
+        pin = answers and answers.pin(address.name, address.revision)
+        if isinstance(pin, DatasetPin) and not pin.lists_whole_commit:
+            if _step.get() == "format":
+                return _samples(pin, address)
+            if address.path.endswith(_UNLISTED):
+                datasets.refuse_unlisted(pin, [posixpath.dirname(address.path)])
         pin = answers and answers.pin_to_list(address.name, address.revision, [address.path])
         if pin and address.revision != pin.commit:
             call["pattern"] = address.at(pin.commit)
@@ -137,28 +167,23 @@ class _Loads:
         return name if is_name and not (is_local or is_builder) else None
 
 
+def _samples(pin: DatasetPin, address: Address) -> list[str]:
+    if not (paths := data_files.matching(pin.samples, [address.path])):
+        raise FileNotFoundError(address.path)
+    return [address._replace(path=path).at(pin.commit) for path in paths]
+
+
 @contextmanager
-def _loading_locked_data() -> Iterator[None]:
-    token = _is_locked.set(True)
+def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_locked.reset(token)
+        variable.reset(token)
 
 
 def _revision(call: Arguments) -> str | None:
     return str(call["revision"]) if call.get("revision") else None
-
-
-def _patterns(files: Any) -> Iterator[str]:
-    """Yield the globs in a `data_files` argument, whichever shape it has."""
-    if isinstance(files, str | os.PathLike):
-        yield str(files)
-    elif isinstance(files, Mapping):
-        yield from _patterns(files["path"] if files.keys() == {"split", "path"} else files.values())
-    else:
-        for each in files or ():
-            yield from _patterns(each)
 
 
 def _unless_locked(original: Original, call: Arguments) -> Any:
@@ -171,69 +196,6 @@ def _refuse_newest_rows(original: Original, call: Arguments) -> Any:
     return original(**call)
 
 
-def _from_samples(original: Original, call: Arguments) -> Any:
-    """Let the library look into every config's folder. It lists the one that it loads again."""
-    with taking_samples():
+def _describe_configs(original: Original, call: Arguments) -> Any:
+    with _setting(_step, "configs"):
         return original(**call)
-
-
-class _Builders:
-    """The steps from a list of files to prepared rows."""
-
-    def __init__(self, current: CurrentAnswers) -> None:
-        self._current = current
-
-    def choose_folder(self, original: Original, call: Arguments) -> Any:
-        """Keep the rows of locked files apart from those that other jobs prepared, and check them.
-
-        The path below the root stays the same, and with it every fingerprint.
-        """
-        builder = call["self"]
-        if "://" in builder._cache_dir_root or not self._locked_files(builder):
-            return original(**call)
-        builder._cache_dir_root = own_root(builder._cache_dir_root)
-        folder = original(**call)
-        builder._kernel_lock_prepared = prepared = PreparedData(folder)
-        builder._cache_downloaded_dir = str(prepared.extracted)
-        prepared.set_aside_if_changed()
-        return folder
-
-    def fetch_first(self, original: Original, call: Arguments) -> Any:
-        """Verify or fetch the files at once, even for prepared rows, which may point to them."""
-        for (repo_type, name, commit), paths in self._locked_files(call["self"]).items():
-            answers = answers_for(self._current, repo_type, name, commit)
-            if answers and (pin := answers.pin_to_read(name, commit, paths)):
-                answers.folder(pin, paths, DownloadOptions(token=call["self"].token))
-        return original(**call)
-
-    def _locked_files(self, builder: Any) -> dict[tuple[str, str, str], list[str]]:
-        """Return the paths that a builder reads, by each locked repository and commit."""
-        files: dict[tuple[str, str, str], list[str]] = {}
-        urls = _patterns(builder.config.data_files) if self._current("dataset") else ()
-        for address in filter(None, map(Address.parse, urls)):
-            key = address.repo_type, address.name, address.revision or "main"
-            files.setdefault(key, []).append(address.path)
-        return {key: paths for key, paths in files.items() if self._pin(builder, *key)}
-
-    def _pin(self, builder: Any, repo_type: str, name: str, revision: str) -> FilesPin | None:
-        answers = answers_for(self._current, repo_type, name, revision)
-        pin = answers.pin(name, revision) if answers else None
-        if answers and isinstance(pin, DatasetPin) and builder.name == "lance":
-            answers.refuse(pin, *data_files.lance_refusal(pin))
-        return pin
-
-
-def _prepared(builder: Any) -> PreparedData | None:
-    return getattr(builder, "_kernel_lock_prepared", None)
-
-
-def _start_afresh(original: Original, call: Arguments) -> Any:
-    if prepared := _prepared(call["self"]):
-        prepared.clear_leftovers(call["self"]._output_dir)
-    return original(**call)
-
-
-def _seal(original: Original, call: Arguments) -> Any:
-    original(**call)
-    if prepared := _prepared(call["self"]):
-        prepared.seal(call["self"]._output_dir)

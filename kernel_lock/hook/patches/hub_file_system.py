@@ -5,13 +5,12 @@ from __future__ import annotations
 import functools
 from contextvars import ContextVar
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for, any_answers
 
 if TYPE_CHECKING:
     from kernel_lock.hook.answers import Answers
-    from kernel_lock.hook.data_answers import DatasetAnswers
     from kernel_lock.lock.pins import FilesPin
 
 
@@ -23,8 +22,33 @@ class _Locked(NamedTuple):
 
 
 def patch_file_system(module: ModuleType, current: CurrentAnswers) -> None:
+    _patch_resolve_path(module.HfFileSystem, current)
     _patch_get_file(module, current)
     _patch_listing(module.HfFileSystem, current)
+
+
+def _patch_resolve_path(file_system: Any, current: CurrentAnswers) -> None:
+    """Forget a repository's listings whenever another commit starts to answer for it.
+
+    That happens when a lock is activated, and around an upload. A file would be cut at the size
+    that the other commit has.
+    """
+    resolve_path = file_system.resolve_path
+
+    @functools.wraps(resolve_path)
+    def locked_resolve_path(system: Any, *args: Any, **kwargs: Any) -> Any:
+        place = resolve_path(system, *args, **kwargs)
+        if not hasattr(place, "repo_type"):
+            return place
+        commits = vars(system).setdefault("_kernel_lock_commits", {})
+        top, commit = _top_of(place), (locked := _locked(current, place)) and locked.pin.commit
+        if commits.get(top) != commit:
+            commits[top] = commit
+            for folder in [each for each in [*system.dircache] if f"{each}/".startswith(f"{top}/")]:
+                system.dircache.pop(folder, None)
+        return place
+
+    file_system.resolve_path = locked_resolve_path
 
 
 def _patch_get_file(module: ModuleType, current: CurrentAnswers) -> None:
@@ -37,8 +61,8 @@ def _patch_get_file(module: ModuleType, current: CurrentAnswers) -> None:
 
     @functools.wraps(get_file)
     def locked_get_file(system: Any, rpath: str, *args: Any, **kwargs: Any) -> Any:
-        locked = any_answers(current) and _locked(current, system, rpath, kwargs.get("revision"))
-        token = is_locked.set(bool(locked))
+        place = any_answers(current) and system.resolve_path(rpath, kwargs.get("revision"))
+        token = is_locked.set(bool(place and _locked(current, place)))
         try:
             return get_file(system, rpath, *args, **kwargs)
         finally:
@@ -58,7 +82,9 @@ def _patch_listing(file_system: Any, current: CurrentAnswers) -> None:
     info, glob = file_system.info, file_system.glob
 
     def partly_listed(system: Any, path: str, revision: str | None) -> _Locked | None:
-        locked = _locked(current, system, path, revision) if current("dataset") else None
+        locked = (
+            _locked(current, system.resolve_path(path, revision)) if current("dataset") else None
+        )
         return None if locked is None or locked.pin.lists_whole_commit else locked
 
     @functools.wraps(info)
@@ -79,22 +105,28 @@ def _patch_listing(file_system: Any, current: CurrentAnswers) -> None:
 
 
 def _listed_matches(locked: _Locked) -> dict[str, dict[str, Any]] | None:
+    from kernel_lock.lock.file_sets import folders_above
     from kernel_lock.project.data_files import matching
 
     answers, pin, place = locked
-    if not cast("DatasetAnswers", answers).may_glob(pin, place.path_in_repo):
+    if not answers.lists_all(pin, place.path_in_repo):
         return None
-    top, files = place.unresolve().removesuffix(place.path_in_repo), pin.all_files
+    top, files = _top_of(place), pin.all_files
     return {
-        top + path: {"name": top + path, "size": files[path].size, "type": "file"}
-        for path in matching([*files], [place.path_in_repo])
+        f"{top}/{path}": {
+            "name": f"{top}/{path}",
+            "size": files[path].size if path in files else 0,
+            "type": "file" if path in files else "directory",
+        }
+        for path in matching(sorted({*files, *folders_above(files)}), [place.path_in_repo])
     }
 
 
-def _locked(
-    current: CurrentAnswers, system: Any, path: str, revision: str | None
-) -> _Locked | None:
-    place = system.resolve_path(path, revision=revision)
+def _top_of(place: Any) -> str:
+    return str(place.unresolve()).removesuffix(place.path_in_repo).rstrip("/")
+
+
+def _locked(current: CurrentAnswers, place: Any) -> _Locked | None:
     if not hasattr(place, "repo_type"):  # A bucket.
         return None
     answers = answers_for(current, place.repo_type, place.repo_id, place.revision)
