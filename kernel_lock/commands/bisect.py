@@ -16,8 +16,9 @@ from kernel_lock.commands.bisect_trials import (
 )
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.lock.file_sets import FetchPlan
-from kernel_lock.lock.pins import FilesPin, Lock
+from kernel_lock.lock.pins import DatasetPin, FilesPin, Lock
 from kernel_lock.lock.spec import Spec
+from kernel_lock.project.data_usage import DataUsage
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.default_files import is_weights
 from kernel_lock.project.policy import Policy
@@ -39,21 +40,22 @@ class PinSearch:
     """The search among the pins that differ between two locks."""
 
     locks: LockPair
-    """The two locks. `run` adds to the good one the model files that only the bad one carries."""
+    """The two locks. `run` adds to the good one the files that only the bad one carries."""
     good_name: str
     """The user's name for the good lock."""
     policy: Policy
     trials: Trials
     _short_of_files: list[Spec] = field(default_factory=list)
-    """Models whose good commit lacks a file that only the bad lock carries."""
+    """Pins whose good commit lacks a file that only the bad lock carries."""
 
     def run(self) -> Culprits[Change]:
         changes = self.locks.changes()
         if not changes:
             raise self._nothing_to_try()
         self._refuse_forbidden_pins()
-        for spec in (change.spec for change in changes if change.spec in self.locks.bad.models):
-            self._add_newly_locked_paths(spec)
+        for change in changes:
+            if change.spec in self.locks.bad.file_pins:
+                self._add_newly_locked_paths(change.spec)
         self._fetch()
         self.trials.say("Bisecting", f"{count(len(changes), 'change')} since {self.good_name}")
         self._check_ends(changes)
@@ -96,17 +98,25 @@ class PinSearch:
                 f"earlier revision, or look outside the lock; {_MUST_NOT_CHOOSE_A_LOCK}"
             )
             if self._short_of_files:
-                take_back = command("update", *self._short_of_files, "--to", self.good_name)
                 remedy = (
-                    f"if it was refused a model's file, run `{take_back}` in a copy of the project "
-                    "that reaches the Hub, then `kernel-lock bundle old.tar` there; "
-                    "add `--from old.tar` here"
+                    f"if it was refused a file, run {self._taking_back(self._short_of_files)}, "
+                    "then `kernel-lock bundle old.tar` there; add `--from old.tar` here"
+                )
+            if unlisted := self.locks.short_of_listing():
+                remedy = (
+                    f"{self.good_name} doesn't list all of today's data: run "
+                    f"{self._taking_back(unlisted)}, and name that copy's lock as GOOD"
                 )
             raise KernelLockError(
                 f"the command {'fails' if then == 'bad' else 'asks to skip'} "
                 f"with the pins of {self.good_name} too{self._note_on_added()}",
                 remedy,
             )
+
+    def _taking_back(self, specs: list[Spec]) -> str:
+        named = (word for spec in specs for word in spec.arguments)
+        take_back = command("update", *named, "--to", self.good_name)
+        return f"`{take_back}` in a copy of the project that reaches the Hub"
 
     def _note_on_added(self) -> str:
         added = self.locks.added()
@@ -123,15 +133,15 @@ class PinSearch:
             )
 
     def _add_newly_locked_paths(self, spec: Spec) -> None:
-        """Add to a model's good pin the paths that only its bad pin carries, to fetch them ahead.
+        """Add to a good pin the paths that only its bad pin carries, to fetch them ahead.
 
         If such a file differs between the two commits, no cache or bundle of either lock has its
         old content. Unless a source has it, the trials go without it.
         """
-        old, new = self.locks.good.models[spec], self.locks.bad.models[spec]
-        paths = old.other_files.keys() & new.files.keys()
-        if differing := {path for path in paths if old.other_files[path] != new.files[path]}:
-            wider = self.locks.with_good_paths(spec, paths).good.models[spec]
+        old, new = self.locks.good.file_pins[spec], self.locks.bad.file_pins[spec]
+        paths = old.other_files.keys() & {*new.files, *_files_of_same_configs(old, new)}
+        if differing := {path for path in paths if old.other_files[path] != new.files.get(path)}:
+            wider = self.locks.with_good_paths(spec, paths).good.file_pins[spec]
             # The new pin goes first, as it brings the files that the two commits share.
             pins = (Lock(pins={spec: pin}) for pin in (new, wider))
             if dict(
@@ -169,6 +179,14 @@ class PinSearch:
                 self.trials.fetch(each)
             except KernelLockError as error:
                 yield _name(each), error
+
+
+def _files_of_same_configs(old: FilesPin, new: FilesPin) -> Iterator[str]:
+    """Yield the files that `old` has for the configs that `new` carries. Shards get new names."""
+    if isinstance(old, DatasetPin) and isinstance(new, DatasetPin):
+        before = DataUsage(old).splits
+        for config in DataUsage(new).configs("carried"):
+            yield from (path for split in before.get(config, {}).values() for path in split.files)
 
 
 def _name(plan: FetchPlan) -> str:
@@ -264,7 +282,8 @@ class CommitSearch:
         )
         catalog = CATALOGS[spec.kind](self.api, Locator(self.api, familiar=bad.kernels), request)
         # The files of a model depend on all who refer to it.
-        roots: Roots = self.declarations.file_choices if spec in bad.models else {spec: ()}
+        models = {s: each for s, each in self.declarations.file_choices.items() if s in bad.models}
+        roots: Roots = models if spec in bad.models else {spec: ()}
         found = Resolver(catalog).pins(roots)
         if spec not in found:
             raise KernelLockError("it has no weights to load", "try another commit")
@@ -278,9 +297,9 @@ class CommitSearch:
         if spec in lock.kernels:
             if lock.pins[spec].commit != commit or not self.trials.selection(lock).builds_of(spec):
                 raise KernelLockError("it has no build for this machine", "try another commit")
-        elif _has_weights(self.good.models[spec]) and not _has_weights(lock.models[spec]):
+        elif _has_weights(self.good, spec) and not _has_weights(lock, spec):
             raise KernelLockError("it has no weights to load", "try another commit")
 
 
-def _has_weights(pin: FilesPin) -> bool:
-    return any(map(is_weights, pin.files))
+def _has_weights(lock: Lock, spec: Spec) -> bool:
+    return spec in lock.models and any(map(is_weights, lock.models[spec].files))

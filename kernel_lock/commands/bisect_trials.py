@@ -13,11 +13,12 @@ from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hook.run import job_environment, run_as_child
 from kernel_lock.lock.file_sets import FetchPlan
 from kernel_lock.lock.location import LOCK_NAME
-from kernel_lock.lock.pins import KernelPin, Lock, Pin
+from kernel_lock.lock.pins import DatasetPin, KernelPin, Lock, Pin
 from kernel_lock.lock.selection import Selection, select_here
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.target import Target
 from kernel_lock.lock.writer import render_lock
+from kernel_lock.project.data_files import lists_all
 from kernel_lock.resolve.change.start import take_pins
 from kernel_lock.store.sync import fetch_plans
 
@@ -97,7 +98,7 @@ def _thin_out(suspects: list[T], test: Callable[[frozenset[T]], Verdict]) -> Cul
 
 @dataclass(frozen=True)
 class Change:
-    """A kernel or model whose pin differs between the good and the bad lock."""
+    """A spec whose pin differs between the good and the bad lock."""
 
     spec: Spec
     before: str
@@ -141,6 +142,12 @@ class LockPair:
         """Return the specs, except dependencies, that only the good lock pins."""
         return LockPair(self.bad, self.good).added()
 
+    def short_of_listing(self) -> list[Spec]:
+        """Return the moved data sets of which the good lock lists less than the bad one."""
+        good, bad = self.good.datasets, self.bad.datasets
+        moved = (change.spec for change in self.changes() if change.spec in bad)
+        return [s for s in moved if not all(lists_all(good[s], g) for g in bad[s].listed or ())]
+
     def with_only(self, applied: Collection[Change]) -> Lock:
         """Return the bad lock with every change undone, except the changes in `applied`."""
         good, bad = self.good, self.bad
@@ -160,8 +167,13 @@ class LockPair:
         )
 
     def with_good_paths(self, spec: Spec, paths: Collection[str]) -> "LockPair":
-        """Return the pair with these paths of a model carried at its good commit too."""
-        old = self.good.models[spec]
+        """Return the pair with these paths carried at the good commit too.
+
+        What the bad pin of a data set streams, the good one streams as well.
+        """
+        old, new = self.good.file_pins[spec], self.bad.file_pins[spec]
+        if isinstance(old, DatasetPin) and isinstance(new, DatasetPin):
+            old = replace(old, streamed=tuple(sorted({*old.streamed, *new.streamed})))
         files = {p: blob for p, blob in old.all_files.items() if p in old.files or p in paths}
         others = {path: blob for path, blob in old.other_files.items() if path not in files}
         pin = replace(old, files=files, other_files=others, excluded=old.excluded - set(files))
@@ -239,15 +251,15 @@ class Trials:
             for snapshot, sets in self.fetch_plans(lock)
             for each in sets
         )
-        # A job may read any file of a model's commit, also one that `sync` doesn't carry.
-        models = frozenset(
+        # A job may read any file of a pinned commit, also one that `sync` doesn't carry.
+        commits = frozenset(
             (spec, frozenset(pin.all_files.items()), pin.excluded)
-            for spec, pin in lock.models.items()
+            for spec, pin in lock.file_pins.items()
         )
         tuning = frozenset(
             (spec, repr(pin.tuning)) for spec, pin in lock.kernels.items() if pin.tuning
         )
-        return files, models, tuning, lock.declined, lock.absent
+        return files, commits, tuning, lock.declined, lock.absent
 
     def _exit_status(self, lock: Lock) -> int:
         with (

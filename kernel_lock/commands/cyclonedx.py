@@ -20,12 +20,28 @@ from cyclonedx.spdx import is_supported_id
 from packageurl import PackageURL
 
 from kernel_lock.lock.metadata import source_page
-from kernel_lock.lock.pins import METADATA, Build, FilesPin, KernelPin, Lock
+from kernel_lock.lock.pins import (
+    METADATA,
+    Build,
+    DatasetPin,
+    FilesPin,
+    KernelPin,
+    Lock,
+    MetricPin,
+    Pin,
+)
+from kernel_lock.lock.spec import Kind
 from kernel_lock.lock.writer import render_lock
+from kernel_lock.project.data_usage import DataUsage
 from kernel_lock.project.rules import spdx_expression
 
 # An SBOM names the Hub itself, even if the lock was made through a mirror.
 _HUB = "https://huggingface.co"
+_TYPES = {
+    Kind.MODEL: ComponentType.MACHINE_LEARNING_MODEL,
+    Kind.DATASET: ComponentType.DATA,
+    Kind.METRIC: ComponentType.LIBRARY,
+}
 
 
 def render_sbom(lock: Lock, name: str) -> str:
@@ -35,7 +51,7 @@ def render_sbom(lock: Lock, name: str) -> str:
         name=name, type=ComponentType.APPLICATION, bom_ref="lock"
     )
     components = {spec: _kernel(pin) for spec, pin in lock.kernels.items()}
-    components |= {spec: _model(pin) for spec, pin in lock.models.items()}
+    components |= {spec: _repository(pin) for spec, pin in lock.file_pins.items()}
     bom.components.update(components.values())
     declared = [components[spec] for spec, pin in lock.pins.items() if not pin.required_by]
     # `Bom.register_dependency` searches the whole graph at each call.
@@ -45,8 +61,8 @@ def render_sbom(lock: Lock, name: str) -> str:
             components[each.spec] for each in filter(None, map(lock.answer, kernel.dependencies))
         ]
         bom.dependencies.add(_dependency(components[spec], needed))
-    for spec, model in lock.models.items():
-        needed = [components[each] for each in model.depends or () if each in components]
+    for spec, pin in lock.file_pins.items():
+        needed = [components[each] for each in pin.dependencies if each in components]
         bom.dependencies.add(_dependency(components[spec], needed))
     return JsonV1Dot6(bom).output_as_string(indent=2) + "\n"
 
@@ -67,13 +83,7 @@ def _kernel(pin: KernelPin) -> Component:
         group=publisher,
         name=name,
         version=pin.commit,
-        purl=PackageURL(
-            "huggingface",
-            publisher,
-            name,
-            pin.commit,
-            {"repository_url": home} if is_kernel else {},
-        ),
+        purl=_purl(pin, home),
         licenses=_licenses(build.license for build in builds),
         external_references=[
             ExternalReference(type=ExternalReferenceType.DISTRIBUTION, url=page),
@@ -113,25 +123,44 @@ def _build(pin: KernelPin, build: Build) -> Component:
     )
 
 
-def _model(pin: FilesPin) -> Component:
-    """Describe a model and all its locked files, so that its remote code is listed too."""
-    publisher, _, name = pin.repo.rpartition("/")
-    reference = f"model:{pin.spec}"  # A legacy kernel can have the same spec.
-    page = XsUri(f"{_HUB}/{pin.repo}/tree/{pin.commit}")
+def _repository(pin: FilesPin) -> Component:
+    """Describe a model, data set or metric with its carried files, so that code is listed too."""
+    kind, (publisher, _, name) = pin.spec.kind, pin.repo.rpartition("/")
+    reference = f"{kind.value}:{pin.spec}"  # Pins of different kinds can have the same spec.
+    home = _HUB if kind is Kind.MODEL else f"{_HUB}/{pin.repo_type}s"
+    page = XsUri(f"{home}/{pin.repo}/tree/{pin.commit}")
     return Component(
-        type=ComponentType.MACHINE_LEARNING_MODEL,
+        type=_TYPES[kind],
         bom_ref=reference,
         group=publisher or None,
         name=name,
         version=pin.commit,
-        purl=PackageURL("huggingface", publisher or None, name, pin.commit),
+        purl=_purl(pin, home),
         licenses=_licenses([pin.license]),
         external_references=[ExternalReference(type=ExternalReferenceType.DISTRIBUTION, url=page)],
-        properties=_properties(spec=[str(pin.spec)]),
+        properties=_properties(spec=[str(pin.spec)], **_facts(pin)),
         components=[
             _file(reference, pin.repo, path, blob.sha256) for path, blob in pin.files.items()
         ],
     )
+
+
+def _facts(pin: FilesPin) -> dict[str, Iterable[str]]:
+    if isinstance(pin, DatasetPin):
+        usage = DataUsage(pin)
+        return {
+            "config": usage.configs("carried"),
+            "streamed_config": usage.configs("streamed"),
+            "streamed": pin.streamed,
+        }
+    return {"external_import": pin.external_imports} if isinstance(pin, MetricPin) else {}
+
+
+def _purl(pin: Pin, home: str) -> PackageURL:
+    """Return a pin's package URL. With no `repository_url`, it would name a model."""
+    publisher, _, name = pin.repo.rpartition("/")
+    qualifiers = {} if home == _HUB else {"repository_url": home}
+    return PackageURL("huggingface", publisher or None, name, pin.commit, qualifiers)
 
 
 def _file(owner: str, repo: str, path: str, sha256: str | None) -> Component:

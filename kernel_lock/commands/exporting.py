@@ -18,6 +18,7 @@ from kernel_lock.lock.kernels_json import (
 )
 from kernel_lock.lock.pins import Lock
 from kernel_lock.lock.releases import Release, dotted
+from kernel_lock.lock.spec import Kind
 from kernel_lock.text import short_list
 from kernel_lock.util.fs import read_text, replacing
 
@@ -94,8 +95,8 @@ def export_warnings(lock: Lock, release: Release) -> Iterator[str]:
             yield f"{repo} is locked {times} times, and `kernels` loads the first of them by name"
     for spec in sorted(lock.declined):
         yield f"{spec} is declined, which the exported lock can't say"
-    if lock.models:
-        models = short_list(lock.models)
-        yield f"the exported lock has no place for models, so it leaves out {models}"
+    for kind in sorted(lock.kinds - {Kind.KERNEL}):
+        specs = short_list(spec for spec in lock.pins if spec.kind is kind)
+        yield f"the exported lock has no place for {kind}s, so it leaves out {specs}"
     if tuned := [spec for spec, pin in lock.kernels.items() if pin.tuning]:
         yield f"the exported lock has no place for the tuning of {short_list(tuned)}"

@@ -10,9 +10,11 @@ from typing import Any, Literal
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.askers import DECLARED, EVERYWHERE, PROJECT, Need
-from kernel_lock.lock.pins import FilesPin, KernelPin, Lock, Pin, stored_size
+from kernel_lock.lock.pins import DatasetPin, FilesPin, KernelPin, Lock, MetricPin, Pin, stored_size
 from kernel_lock.lock.selection import Selection, needs_of
 from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.project.data_files import DEFAULT
+from kernel_lock.project.data_usage import DataUsage
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.policy import Policy
@@ -54,8 +56,8 @@ class KernelRow:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelRow:
-    """One locked model. The fields are the keys of the JSON output."""
+class FilesRow:
+    """One locked model, data set or metric. The fields are the keys of the JSON output."""
 
     spec: str
     commit: str
@@ -67,6 +69,20 @@ class ModelRow:
     required_by: list[str]
     folder: str | None
     """The folder with all the locked files and no others, or `None` until `sync` makes it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DatasetRow(FilesRow):
+    default_config: str | None
+    configs: list[str]
+    """The configs that are carried."""
+    streamed_configs: list[str]
+    streamed_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class MetricRow(FilesRow):
+    external_imports: list[str]
 
 
 def kernel_row(pin: KernelPin, selection: Selection, project: Project | None) -> KernelRow:
@@ -94,14 +110,14 @@ def kernel_row(pin: KernelPin, selection: Selection, project: Project | None) ->
     )
 
 
-def model_row(pin: FilesPin, lock: Lock) -> ModelRow:
+def files_row(pin: FilesPin, lock: Lock) -> FilesRow:
     snapshot = files_snapshot(pin)
     (files,) = snapshot.sets.values()
     state = Cache().state(snapshot, files)
     # Two pins of one commit share a folder, which holds the files of both.
-    folder = pinned_folder(lock.model_for(pin.spec.repo, pin.spec.ref) or pin)
+    folder = pinned_folder(lock.with_twins(pin))
     is_whole = folder.is_dir() and all((folder / path).exists() for path in pin.files)
-    return ModelRow(
+    row = FilesRow(
         spec=str(pin.spec),
         commit=pin.commit,
         source=pin.repo,
@@ -112,6 +128,18 @@ def model_row(pin: FilesPin, lock: Lock) -> ModelRow:
         required_by=[str(spec) for spec in pin.required_by],
         folder=str(folder) if is_whole else None,
     )
+    if isinstance(pin, DatasetPin):
+        usage = DataUsage(pin)
+        return DatasetRow(
+            **vars(row),
+            default_config=pin.default_config if pin.configs else DEFAULT,
+            configs=usage.configs("carried"),
+            streamed_configs=usage.configs("streamed"),
+            streamed_size=usage.size("streamed"),
+        )
+    if isinstance(pin, MetricPin):
+        return MetricRow(**vars(row), external_imports=[*pin.external_imports])
+    return row
 
 
 def _askers(pin: KernelPin, lock: Lock) -> list[str]:
@@ -170,13 +198,8 @@ class Updates:
     refused: list[tuple[Spec, RefusedError]] = field(default_factory=list)
     """Pins for which the server refused to answer."""
 
-    @property
-    def kernels(self) -> dict[Spec, UpdateStatus]:
-        return {spec: each for spec, each in self.outdated.items() if spec.kind is Kind.KERNEL}
-
-    @property
-    def models(self) -> dict[Spec, str | None]:
-        return {spec: each.head for spec, each in self.outdated.items() if spec.kind is Kind.MODEL}
+    def of(self, kind: Kind) -> dict[Spec, UpdateStatus]:
+        return {spec: each for spec, each in self.outdated.items() if spec.kind is kind}
 
 
 def find_updates(lock: Lock, api: Api, policy: Policy | None = None) -> Updates:

@@ -1,7 +1,7 @@
 """Specs, written `org/name@ref`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal
@@ -18,10 +18,12 @@ _CLAUSE = re.compile(r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+")
 _HEX = re.compile(r"[0-9a-f]{7,64}")
 _MAJOR = re.compile(r"v(0|[1-9][0-9]{0,8})")
 _HUB = r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)"
-_URL = re.compile(
-    rf"(?i){_HUB}(?:kernels/|models/)?"
-    r"(?P<repo>[^/@]+/[^/@]+?)(?:\.git)?"
-    r"(?:@(?P<at>.+)|/(?:tree|blob|resolve|commits?)/(?P<ref>[^/]+)(?:/.*)?)?/?"
+_PAGE = r"(?:tree|blob|resolve|commits?)/"
+_REF_IN_URL = rf"(?:\.git)?(?:@(?P<at>.+)|/{_PAGE}(?P<ref>[^/]+)(?:/.*)?)?/?"
+_URL = re.compile(rf"(?i){_HUB}(?:kernels/|models/)?(?P<repo>[^/@]+/[^/@]+?){_REF_IN_URL}")
+_DATA_URL = re.compile(
+    rf"(?i){_HUB}?(?P<type>dataset|space)s/(?P<repo>(?:[^/@]+/(?!{_PAGE}))?[^/@]+?)"
+    rf"(?:{_REF_IN_URL}|(?P<rest>/.+))"
 )
 
 
@@ -109,9 +111,9 @@ class Spec(Revision):
         if kind is Kind.KERNEL:
             return cls.parse(text)
         text = text.strip()
-        if text.count("/") > 1:
+        if text.partition("@")[0].count("/") > 1:
             _refuse_bucket(text)
-            text = re.sub(rf"(?i)^{_HUB}?{kind.repo_type}s/(?=[^/@]+/)", "hf://", text)
+            text = _without_address(kind, text)
         name, at, ref = text.partition("@")
         if is_repo(f"any/{name}"):
             name = f"{METRIC_PUBLISHERS[0]}/{name}" if kind is Kind.METRIC else name
@@ -142,6 +144,11 @@ class Spec(Revision):
         return str(self) if self.kind is Kind.KERNEL else f"the {self.kind} {self}"
 
     @property
+    def arguments(self) -> tuple[str, ...]:
+        """The words that name it to `update`. A model and a data set can have the same name."""
+        return (str(self),) if self.kind is Kind.KERNEL else (f"--{self.kind.value}", str(self))
+
+    @property
     def short(self) -> str:
         """The spec of a set of files as people write it, without the default ref."""
         return self.repo if self.ref == "main" else str(self)
@@ -154,6 +161,12 @@ class Spec(Revision):
     def is_range(self) -> bool:
         """Whether the ref is an old-style range over tags, such as `>=0.1,<0.2`."""
         return _CLAUSE.match(self.ref) is not None
+
+
+def any_kind(kinds: Iterable[Kind]) -> str:
+    """Name kernels and these kinds, as in `kernel, model or data set`."""
+    *others, last = map(str, sorted({Kind.KERNEL, *kinds}))
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def parse_revision(text: str) -> Revision:
@@ -197,6 +210,25 @@ def _refuse_bucket(text: str) -> None:
         )
 
 
+def _without_address(kind: Kind, text: str) -> str:
+    """Turn the address of a data set or Space into `name[@ref]`, and leave other text as it is."""
+    url = _DATA_URL.fullmatch(re.split(r"[?#]", text)[0])
+    if url is None:
+        return text
+    if (actual := KIND_OF_FILES[url["type"].lower()]) is not kind:
+        raise KernelLockError(
+            f"`{text}` is the address of a {actual}, not of a {kind}",
+            f"give it with `--{actual.value}`",
+        )
+    if url["rest"]:
+        choice = ", and choose with `--config` or `--data-files`" if kind is Kind.DATASET else ""
+        raise KernelLockError(
+            f"`{text}` is a part of a {kind}, not its name", f"name it as `{url['repo']}`{choice}"
+        )
+    ref = url["at"] or url["ref"]
+    return f"{url['repo']}@{unquote(ref)}" if ref else url["repo"]
+
+
 def _clean_ref(repo: str, ref: str) -> str:
     if is_commit(ref.lower()):  # Anything shorter can be a branch or tag, whose case matters.
         return ref.lower()
@@ -214,6 +246,8 @@ def _clean_ref(repo: str, ref: str) -> str:
 
 
 def _spelling_hint(repo: str) -> str:
+    if url := _DATA_URL.fullmatch(repo):
+        return f"give it with `--{KIND_OF_FILES[url['type'].lower()].value}`"
     if re.fullmatch(_NAME, repo):
         return f"name the publisher too, as in `kernels-community/{repo}`"
     if (match := re.fullmatch(r"(.+?)\s*(?:==|:|=| )\s*v?(\d+)", repo)) and is_repo(match[1]):

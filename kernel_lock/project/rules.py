@@ -92,8 +92,8 @@ def _commit_violations(policy: Policy, pin: Pin) -> Iterator[Finding]:
             message=f"{pin.spec} at {pin.short_commit} {why}",
             remedy="name another commit in pyproject.toml"
             if pin.is_held
-            else f"run `{command('update', pin.spec)}`, with `--precise` to choose the commit, or "
-            "with `--to REVISION` to take an earlier lock's pin, which needs no Hub",
+            else f"run `{command('update', *pin.spec.arguments)}`, with `--precise` to choose the "
+            "commit, or with `--to REVISION` to take an earlier lock's pin, which needs no Hub",
         )
     spec, is_kernel = pin.spec, isinstance(pin, KernelPin)
     for publisher in _forbidden_publishers(policy, pin):

@@ -83,9 +83,9 @@ class Catalog(ABC, Generic[PinT]):
 
     # Messages and limits
 
-    @abstractmethod
     def warnings(self, pin: PinT, choices: Choices) -> Iterable[str]:
         """Return the warnings about a pin that goes into the new lock."""
+        return ()
 
     @abstractmethod
     def how_to_keep(self, old: PinT) -> str:

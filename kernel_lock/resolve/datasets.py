@@ -58,12 +58,6 @@ class DatasetCatalog(FilesCatalog[DatasetPin]):
             _refuse_unloadable(pin, entry)
         return pin
 
-    def warnings(self, pin: DatasetPin, choices: Choices) -> Iterator[str]:
-        old = self.previous(pin.spec)
-        if old and old.commit != pin.commit and old.default_config != pin.default_config:
-            before, now = (each.default_config or "none" for each in (old, pin))
-            yield f"the default config of {pin.spec} was {before}, and is now {now}"
-
     def _described(self, pin: DatasetPin, listing: "_Listing") -> DatasetPin:
         """Return a new pin with its configs, and with its commit's files if they are few."""
         first = [*islice(listing.matching(["**"]), limits.WHOLE_DATASET_FILES + 1)]

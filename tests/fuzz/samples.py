@@ -4,12 +4,13 @@ import json
 
 from kernel_lock.lock.writer import render_lock
 from tests.promises.support import E19E34F, RELEASED
-from tests.unit import make
+from tests.unit import make, make_data
 
 LOCKS = [
     (RELEASED / "project" / "locks" / "kernels.lock").read_text(),
     (E19E34F / "project" / "kernels.lock").read_text(),
     render_lock(make.lock(make.pin("relu"), make.model(other_files="model.bin", license="mit"))),
+    render_lock(make.lock(make_data.notes(), make_data.corpus("en"), make_data.metric())),
 ]
 CONFLICTS = [
     lock.replace(line, f"<<<<<<< ours\n{line}||||||| base\n=======\n{line}>>>>>>> theirs\n")
@@ -31,6 +32,17 @@ PYPROJECTS = [
     [tool.kernels.dependencies]
     "org/relu" = 1
     """,
+    """
+    [tool.kernel-lock]
+    datasets = [
+        "https://hf.co/datasets/org/a/tree/v1",
+        { name = "org/b@main", configs = ["en", "f*"], data-files = ["extra/", "./*.csv"] },
+        { name = "org/b", streaming = true },
+    ]
+    metrics = ["accuracy", "org/score@v1"]
+    unlocked-datasets = ["my-org/*"]
+    unlocked-metrics = ["my-org/score"]
+    """,
 ]
 UPSTREAM_LOCKS = [
     json.dumps([entry])
@@ -47,6 +59,24 @@ RECORDED = [
         {"kind": "model", "spec": "org/model@main", "files": ["config.json"]},
     )
 ]
+
+CARD = """\
+---
+license: mit
+configs:
+- config_name: en
+  default: true
+  data_files:
+  - split: train
+    path: en/train-*
+  - {split: test, path: ["en/test-[0-9].parquet", "./extra/**"]}
+- config_name: 2024
+  data_dir: fr/
+- {config_name: de, data_files: &files [a.csv, b.csv]}
+dataset_info: {config_name: !!str en, files: *files}
+---
+# Notes
+"""
 
 PYTHON = """\
 import os, kernels as k

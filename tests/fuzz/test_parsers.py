@@ -7,9 +7,11 @@ import json
 import os
 import random
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
+import yaml
 
 from dev.localhub.repository import Repository
 from kernel_lock.commands.checks.audit import audit
@@ -20,7 +22,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.kernels_json import parse_upstream_lock
 from kernel_lock.lock.location import locate_lock
 from kernel_lock.lock.reader import parse_lock
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec
 from kernel_lock.lock.target import Target, parse_variant
 from kernel_lock.lock.tuning import BinaryList
 from kernel_lock.lock.writer import render_lock
@@ -28,16 +30,19 @@ from kernel_lock.needs.calls import find_calls
 from kernel_lock.needs.configs import ConfigReader
 from kernel_lock.project import rules as licenses
 from kernel_lock.project.cutoff import Cutoff, parse_duration
+from kernel_lock.project.data_entries import Dataset
+from kernel_lock.project.data_files import with_data
 from kernel_lock.project.discovery import Project
 from kernel_lock.project.entries import Model
 from kernel_lock.project.pyproject import parse_pyproject
 from kernel_lock.remote.git_pack import BadPackError, fetch_request, read_reply
 from kernel_lock.remote.image_name import ImageName
 from kernel_lock.resolve.change.recorded import read_requests
+from kernel_lock.resolve.dataset_cards import with_card
 from kernel_lock.store.source_names import split_sources
 from kernel_lock.text import without_secrets
 from tests.fuzz import mutations, samples
-from tests.unit import make
+from tests.unit import make, make_data
 
 
 @pytest.fixture
@@ -68,6 +73,8 @@ def about_a_licence(text):
 WORDS = {
     "spec": (Spec.parse, ["org/relu@v2", "a/b@>=0.1,<0.2", "https://hf.co/kernels/a/b/tree/v1"]),
     "model": (Spec.of_model, ["gpt2", "org/model@refs/pr/1"]),
+    "data set": (partial(Spec.of, Kind.DATASET), ["squad", "hf://datasets/a/b@refs/convert/x"]),
+    "metric": (partial(Spec.of, Kind.METRIC), ["f1@v1", "https://hf.co/spaces/a/b/tree/v1?c"]),
     "condition": (Condition.parse, ["cuda and gpu >= 9.0 or rocm and gpu < 9.4 or cpu"]),
     "target": (Target.parse, [f"{make.CUDA},python=3.15t,gpu=sm_90,tvm-ffi=0.1,kernels=0.19"]),
     "variant": (parse_variant, [make.CUDA, "torch-universal", "tvm-ffi01-cu128-x86_64-linux"]),
@@ -167,6 +174,21 @@ def test_a_file_of_a_model(fuzz, tmp_path, name):
         fuzz(lambda t: read(t.encode()), [json.dumps(samples.CARRIED_FILES[name])], mutations.json_)
     else:
         fuzz(lambda content: read(content, name), [samples.GGUF], mutations.binary)
+
+
+@pytest.mark.parametrize("as_overrides", [False, True])
+def test_the_card_of_a_data_set(fuzz, as_overrides):
+    def lock(text):
+        files = (b"", text.encode()) if as_overrides else (text.encode(),)
+        pin = with_card(make_data.notes(), *files)
+        pin = with_data(pin, [Dataset(pin.spec, ("*",))])
+        assert parse_lock(render_lock(make.lock(pin)), "kernels.lock").pins == {pin.spec: pin}
+
+    if as_overrides:  # JSON is YAML too, and its mutations put odd values in every place.
+        header = yaml.safe_load(samples.CARD.split("---")[1])
+        fuzz(lock, [json.dumps(header)], mutations.json_)
+    else:
+        fuzz(lock, [samples.CARD])
 
 
 def test_a_pack_from_git(fuzz, tmp_path):

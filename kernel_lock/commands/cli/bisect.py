@@ -122,22 +122,25 @@ class _Advice:
     lock_option: list[str]
 
     def say(self, culprits: Culprits[Change], first_bad: dict[Change, FirstBad]) -> None:
-        pairs = ((f"--{change.spec.kind}", change.spec) for change in culprits.changes)
+        pairs = ((f"--{change.spec.kind.value}", change.spec) for change in culprits.changes)
         named = [word for pair in pairs for word in pair]
         self._command("See the change:", "diff", self.good, *named)
         for change, found in first_bad.items():
             if not found.last_good.id.startswith(change.before):
                 precise = ("--precise", found.last_good.id[:12], "--deny")
-                self._command("Take the last good commit:", "update", change.spec, *precise)
+                self._command(
+                    "Take the last good commit:", "update", *change.spec.arguments, *precise
+                )
         for change in (each for each in culprits.changes if not each.moves_pin):
             output.say("Take it back:", f"restore what {self.good} has for {change.spec}, by hand")
         specs = [change.spec for change in culprits.changes if change.moves_pin]
         if culprits.is_exact:
             for spec in specs:
                 label = "Take it back:" if spec == specs[0] else "Or else:"
-                self._command(label, "update", spec, "--to", self.good, "--deny")
+                self._command(label, "update", *spec.arguments, "--to", self.good, "--deny")
         elif specs:
-            self._command("Take it back:", "update", *specs, "--to", self.good)
+            words = (word for spec in specs for word in spec.arguments)
+            self._command("Take it back:", "update", *words, "--to", self.good)
 
     def _command(self, label: str, *arguments: object) -> None:
         output.say(label, text.command(*arguments, *self.lock_option))

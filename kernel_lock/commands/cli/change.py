@@ -130,7 +130,9 @@ def _only_these(paths: tuple[str, ...]) -> FileChoice:
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[SPEC]...", shell_complete=options.complete_locked)
+@click.argument(
+    "names", nargs=-1, metavar="[SPEC]...", shell_complete=options.complete_locked(Kind.KERNEL)
+)
 @options.models
 @options.datasets
 @options.metrics
@@ -197,7 +199,12 @@ def lock_command(
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=options.complete_locked)
+@click.argument(
+    "names", nargs=-1, metavar="[NAME]...", shell_complete=options.complete_locked(*Kind)
+)
+@options.locked(Kind.MODEL, "Move this")
+@options.locked(Kind.DATASET, "Move this")
+@options.locked(Kind.METRIC, "Move this")
 @click.option("--precise", metavar="COMMIT", help="Move the one named pin to this commit.")
 @click.option(
     "--to",
@@ -219,6 +226,9 @@ def lock_command(
 @options.lock
 def update_command(
     names: tuple[str, ...],
+    models: tuple[str, ...],
+    datasets: tuple[str, ...],
+    metrics: tuple[str, ...],
     precise: str | None,
     base: str | None,
     deny: bool,
@@ -229,13 +239,18 @@ def update_command(
     as_json: bool,
     lock: str | None,
 ) -> None:
-    """It moves all pins, or the named ones. A NAME may leave out the publisher or the ref."""
+    """It moves all pins, or the named ones. A NAME may leave out the publisher or the ref.
+
+    It means every pin of that name. Where a model and a data set share one, choose with `--model`
+    or `--dataset`.
+    """
     if base and precise is not None:
         raise click.UsageError("Give either --to or --precise.")
     options.only_with("--to or --precise", base or precise, "deny")
     operation = partial(
         update,
         names=names,
+        names_by_kind={Kind.MODEL: models, Kind.DATASET: datasets, Kind.METRIC: metrics},
         precise=precise,
         base=base,
         deny=deny,

@@ -20,7 +20,7 @@ from kernel_lock.commands.review.render import (
 from kernel_lock.errors import KernelLockError
 from kernel_lock.lock.pins import Lock
 from kernel_lock.lock.reader import read_lock
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec, any_kind
 from kernel_lock.project.discovery import find_project
 from kernel_lock.project.git_locks import read_base
 from kernel_lock.resolve.change.operations import specs_named
@@ -31,33 +31,28 @@ from kernel_lock.text import short_list, suggest
 
 @click.command()
 @click.argument("base", default="HEAD", type=click.Path(), callback=options.not_empty)
-@click.option(
-    "--kernel",
-    "names",
-    multiple=True,
-    metavar="NAME",
-    shell_complete=options.complete_locked,
-    help="Only this kernel. Repeatable.",
-)
-@click.option(
-    "--model", "models", multiple=True, metavar="NAME", help="Only this model. Repeatable."
-)
+@options.locked(Kind.KERNEL, "Only this")
+@options.locked(Kind.MODEL, "Only this")
+@options.locked(Kind.DATASET, "Only this")
+@options.locked(Kind.METRIC, "Only this")
 @click.option(
     "--path",
     "paths",
     multiple=True,
     metavar="PATH",
-    help="Only this file, folder or glob of a build or model, in full. Repeatable.",
+    help="Only this file, folder or glob of a build or repository, in full. Repeatable.",
 )
 @click.option("--full", is_flag=True, help="Show every changed line, commit and build.")
-@click.option("--stat", is_flag=True, help="Print only a line for each kernel and model.")
+@click.option("--stat", is_flag=True, help="Print only a line for each pin.")
 @click.option("--markdown", is_flag=True, help="Print Markdown that fits a pull request.")
 @options.json
 @options.lock
 def diff_command(
     base: str,
-    names: tuple[str, ...],
+    kernels: tuple[str, ...],
     models: tuple[str, ...],
+    datasets: tuple[str, ...],
+    metrics: tuple[str, ...],
     paths: tuple[str, ...],
     full: bool,
     stat: bool,
@@ -77,9 +72,10 @@ def diff_command(
         output.note(f"{base} has no {project.lock_path.name}, so everything is new")
         old = Lock()
     changes = detail_changes(old, new, project.targets)
-    if names or models:
-        kernels = specs_named(names, {*old.kernels, *new.kernels, *old.declined, *new.declined})
-        chosen = {*kernels, *_models_named(models, old, new)}
+    names = zip(Kind, (kernels, models, datasets, metrics), strict=True)
+    if chosen := {
+        s for kind, each in names for name in each for s in _chosen(kind, name, old, new)
+    }:
         changes = [each for each in changes if each.summary.spec in chosen]
 
     full = full or as_json or bool(paths)
@@ -87,8 +83,7 @@ def diff_command(
     if as_json:
         output.print_json({"base": base, **(details_json(changes) if stat else diffs_json(diffs))})
     elif not changes:
-        subject = "kernel or model" if new.models else "kernel"
-        output.say(f"No {subject} has changed", f"since {base}")
+        output.say(f"No {any_kind(new.kinds)} has changed", f"since {base}")
     elif markdown:
         click.echo(render_markdown_table(changes) if stat else render_markdown(diffs, base, full))
     elif stat:
@@ -99,7 +94,7 @@ def diff_command(
     if paths and diffs and not any(diff.files for diff in diffs):
         output.warn(
             f"no changed file matches {short_list(paths)}; "
-            "paths start inside a build's folder, or at the top of a model's repository"
+            "paths start inside a build's folder, or at the top of any other repository"
         )
 
 
@@ -112,21 +107,20 @@ def _diffs_of(
         return list(map(Differ(api, source, paths=paths, full=full).diff, changes))
 
 
-def _models_named(names: Sequence[str], *locks: Lock) -> set[Spec]:
-    """Return the specs of the named models in these locks. A name may omit publisher or ref."""
-    found = set()
-    locked = {spec for lock in locks for spec in lock.models}
-    for name in names:
-        wanted = Spec.of_model(name)
-        pins = [pin for lock in locks for pin in lock.pins_named(wanted.repo)]
-        specs = {pin.spec for pin in pins if "@" not in name or pin.spec.ref == wanted.ref}
-        if not specs and locked and "/" not in name.partition("@")[0]:
-            specs = specs_named([name], locked, "locked model")
-        if not specs:
-            known = [spec if "@" in name else spec.repo for spec in sorted(locked)]
-            raise KernelLockError(
-                f"neither lock holds the files of a model `{name}`",
-                suggest(name, known, "run `kernel-lock list` to see the locked models"),
-            )
-        found |= specs
-    return found
+def _chosen(kind: Kind, name: str, *locks: Lock) -> set[Spec]:
+    """Return the specs that a name means in these locks. It may omit the publisher or the ref."""
+    locked = {spec for lock in locks for spec in (*lock.pins, *lock.declined) if spec.kind is kind}
+    if kind is Kind.KERNEL:
+        return specs_named([name], locked)
+    wanted = Spec.of(kind, name)
+    pins = [pin for lock in locks for pin in lock.pins_named(wanted.repo, kind)]
+    specs = {pin.spec for pin in pins if "@" not in name or pin.spec.ref == wanted.ref}
+    if not specs and locked and "/" not in name.partition("@")[0]:
+        specs = specs_named([name], locked, f"locked {kind}")
+    if not specs:
+        known = [spec if "@" in name else spec.repo for spec in sorted(locked)]
+        raise KernelLockError(
+            f"neither lock holds the files of a {kind} `{name}`",
+            suggest(name, known, f"run `kernel-lock list` to see the locked {kind}s"),
+        )
+    return specs

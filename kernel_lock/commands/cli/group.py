@@ -26,8 +26,8 @@ _MODULES = {
     **dict.fromkeys(["sync", "prune"], "cache"),
 }
 _BY_TASK = {
-    "Choose and lock kernels": {
-        "add": "Declare and lock kernels, models or packages.",
+    "Choose and lock": {
+        "add": "Declare and lock kernels, models, data sets or metrics.",
         "remove": "Drop them from the declarations and the lock.",
         "lock": "Make the lock match the declarations, moving no pin.",
         "list": "Show what is locked, and what is cached.",
@@ -35,7 +35,7 @@ _BY_TASK = {
     },
     "Update and review": {
         "update": "Move pins forward, or back to an earlier lock.",
-        "diff": "Show what changed in the kernels and models since a revision.",
+        "diff": "Show what changed in all that is locked since a revision.",
         "bisect": "Find which change to the lock makes a command fail.",
         "check": "Check that the lock is up to date. Run it in CI.",
     },
@@ -47,7 +47,7 @@ _BY_TASK = {
         "doctor": "Check that a job will load what is locked. Run it after `sync`.",
     },
     "Fetch and keep the files": {
-        "sync": "Fill the cache with this machine's builds and the models.",
+        "sync": "Fill the cache with this machine's builds, models and data.",
         "bundle": "Write the locked files to a folder, a tar file or an image.",
         "verify": "Check the cache or a bundle for damage, reading every byte.",
         "prune": "Free the space of files that this lock no longer names.",
@@ -109,7 +109,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, "-V", "--version", message="%(prog)s %(version)s")
 def kernel_lock() -> None:
-    """Lock a job's Hugging Face kernels and, if asked, its models and tuning.
+    """Lock a job's Hugging Face kernels and, if asked, its models, data sets, metrics and tuning.
 
     \b
     kernel-lock run --record --files -- python train.py   # lock what it loads

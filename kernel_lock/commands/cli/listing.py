@@ -9,12 +9,14 @@ from kernel_lock.commands.cli import options, output
 from kernel_lock.commands.cli.machines import machines_named, open_api
 from kernel_lock.commands.cli.output import print_table
 from kernel_lock.commands.listing import (
+    DatasetRow,
+    FilesRow,
     KernelRow,
-    ModelRow,
+    MetricRow,
     UpdateStatus,
+    files_row,
     find_updates,
     kernel_row,
-    model_row,
     unpinned_specs,
 )
 from kernel_lock.errors import KernelLockError
@@ -22,7 +24,7 @@ from kernel_lock.lock import tuning
 from kernel_lock.lock.pins import KernelPin, Lock, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import select_all
-from kernel_lock.lock.spec import Kind
+from kernel_lock.lock.spec import FILE_KINDS, Kind
 from kernel_lock.lock.target import NoTorchError
 from kernel_lock.needs.machine import probe
 from kernel_lock.project.discovery import find_lock, find_project
@@ -57,25 +59,42 @@ def list_command(
     with suppress(KernelLockError):  # The lock alone is enough to list.
         project = find_project(lock)
     kernels = [kernel_row(pin, selection, project) for pin in locked.kernels.values()]
-    models = [model_row(pin, locked) for pin in locked.models.values()]
-    unpinned = unpinned_specs(locked)
+    rows = {
+        kind: [
+            files_row(pin, locked) for spec, pin in locked.file_pins.items() if spec.kind is kind
+        ]
+        for kind in FILE_KINDS
+    }
     if as_json:
-        if waiting := [row.spec for row in models if row.files and not row.folder]:
-            output.note(
-                f"`folder` is null for {short_list(waiting)} until you run `kernel-lock sync`"
-            )
-        rows = {"kernels": [*map(asdict, kernels)], "models": [*map(asdict, models)]}
-        output.print_json(
-            {**rows, **unpinned, "unlocked_models": locked.unlocked.get(Kind.MODEL, ())}
-        )
+        _print_json(locked, kernels, rows)
         return
+    unpinned = unpinned_specs(locked)
     kernel_cells = [*map(_kernel_cells, kernels, locked.kernels.values())]
     kernel_cells += ({"Kernel": spec, "Commit": why} for why in unpinned for spec in unpinned[why])
-    model_cells = [*map(_model_cells, models)]
-    model_cells += (
-        {"Model": glob, "Commit": "unlocked"} for glob in locked.unlocked.get(Kind.MODEL, ())
+    tables = [kernel_cells]
+    for kind in FILE_KINDS:
+        globs = locked.unlocked.get(kind, ())
+        unlocked = ({_title(kind): glob, "Commit": "unlocked"} for glob in globs)
+        tables.append([*(_files_cells(kind, row) for row in rows[kind]), *unlocked])
+    _print_tables(tables, "Nothing is locked")
+
+
+def _print_json(lock: Lock, kernels: list[KernelRow], rows: dict[Kind, list[FilesRow]]) -> None:
+    every_row = (row for each in rows.values() for row in each)
+    if waiting := [row.spec for row in every_row if row.files and not row.folder]:
+        output.note(f"`folder` is null for {short_list(waiting)} until you run `kernel-lock sync`")
+    output.print_json(
+        {
+            "kernels": [*map(asdict, kernels)],
+            **{f"{kind.value}s": [*map(asdict, each)] for kind, each in rows.items()},
+            **unpinned_specs(lock),
+            **{f"unlocked_{kind.value}s": lock.unlocked.get(kind, ()) for kind in FILE_KINDS},
+        }
     )
-    _print_tables(kernel_cells, model_cells, "Nothing is locked")
+
+
+def _title(kind: Kind) -> str:
+    return str(kind).capitalize()
 
 
 def _kernel_cells(row: KernelRow, pin: KernelPin) -> _Cells:
@@ -93,9 +112,9 @@ def _kernel_cells(row: KernelRow, pin: KernelPin) -> _Cells:
     }
 
 
-def _model_cells(row: ModelRow) -> _Cells:
-    return {
-        "Model": row.spec,
+def _files_cells(kind: Kind, row: FilesRow) -> _Cells:
+    cells = {
+        _title(kind): row.spec,
         "Commit": _commit(row),
         "Files": str(len(row.files)),
         "Size": byte_size(row.size),
@@ -103,9 +122,16 @@ def _model_cells(row: ModelRow) -> _Cells:
         "Licence": row.license or "",
         "Needed by": short_list(row.required_by, limit=2),
     }
+    if isinstance(row, DatasetRow):
+        cells["Configs"] = short_list(row.configs)
+        streamed = f"{short_list(row.streamed_configs) or 'files'} ({byte_size(row.streamed_size)})"
+        cells["Streamed"] = streamed if row.streamed_size else ""
+    if isinstance(row, MetricRow):
+        cells["External code"] = short_list(row.external_imports, limit=1)
+    return cells
 
 
-def _commit(row: KernelRow | ModelRow) -> str:
+def _commit(row: KernelRow | FilesRow) -> str:
     is_elsewhere = not row.spec.lower().startswith(f"{row.source.lower()}@")
     return f"{row.source}@{row.commit[:7]}" if is_elsewhere else row.commit[:7]
 
@@ -113,8 +139,11 @@ def _commit(row: KernelRow | ModelRow) -> str:
 def _show_outdated(lock: Lock, policy: Policy | None, as_json: bool) -> None:
     with output.busy("Asking the Hub"):
         updates = find_updates(lock, open_api(), policy)
-    kernels = [(lock.kernels[spec], status) for spec, status in updates.kernels.items()]
-    models = [(lock.models[spec], head) for spec, head in updates.models.items()]
+    kernels = [(lock.kernels[spec], status) for spec, status in updates.of(Kind.KERNEL).items()]
+    heads = {
+        kind: [(lock.pins[spec], status.head) for spec, status in updates.of(kind).items()]
+        for kind in FILE_KINDS
+    }
     for spec, head in sorted(updates.denied.items()):
         output.note(f"{spec} has moved to {head[:7]}, which `deny` rules out")
     for spec, error in updates.refused:
@@ -129,22 +158,25 @@ def _show_outdated(lock: Lock, policy: Policy | None, as_json: bool) -> None:
         output.print_json(
             {
                 "kernels": [{**_identity(pin), **asdict(status)} for pin, status in kernels],
-                "models": [{**_identity(pin), "head": head} for pin, head in models],
+                **{
+                    f"{kind.value}s": [{**_identity(pin), "head": head} for pin, head in each]
+                    for kind, each in heads.items()
+                },
                 **({"unchecked": unchecked} if unchecked else {}),
             }
         )
         return
-    kernel_cells = [_outdated_cells(pin, status) for pin, status in kernels]
-    model_cells = [
-        {"Model": str(pin.spec), "Locked": pin.short_commit, "Now": head[:7] if head else "gone"}
-        for pin, head in models
-    ]
+    tables = [[_outdated_cells(pin, status) for pin, status in kernels]]
+    tables += ([_moved_cells(pin, head) for pin, head in each] for each in heads.values())
     verdict = "No locked ref has moved" if unlisted else "Everything is up to date"
     _print_tables(
-        kernel_cells,
-        model_cells,
-        "No other ref has moved" if updates.refused or updates.denied else verdict,
+        tables, "No other ref has moved" if updates.refused or updates.denied else verdict
     )
+
+
+def _moved_cells(pin: Pin, head: str | None) -> _Cells:
+    now = head[:7] if head else "gone"
+    return {_title(pin.spec.kind): str(pin.spec), "Locked": pin.short_commit, "Now": now}
 
 
 def _identity(pin: Pin) -> dict[str, str]:
@@ -161,10 +193,10 @@ def _outdated_cells(pin: KernelPin, status: UpdateStatus) -> _Cells:
     }
 
 
-def _print_tables(kernels: list[_Cells], models: list[_Cells], if_empty: str) -> None:
-    if not (kernels or models):
+def _print_tables(tables: list[list[_Cells]], if_empty: str) -> None:
+    if not any(tables):
         output.say(if_empty)
-    for number, rows in enumerate(filter(None, [kernels, models])):
+    for number, rows in enumerate(filter(None, tables)):
         if number:
             click.echo()
         print_table(rows, numbers=("Builds", "Files", "Size"))

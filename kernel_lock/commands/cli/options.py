@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
 import os
+from collections.abc import Callable
 from functools import partial
+from typing import Any, TypeVar
 
 import click
 
@@ -9,7 +11,10 @@ from kernel_lock.commands.cli import output
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.activation import hook
 from kernel_lock.lock.reader import read_lock
+from kernel_lock.lock.spec import Kind
 from kernel_lock.project.discovery import find_lock, location_for_command
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def named_or_inherited(named: str | None) -> str | None:
@@ -47,13 +52,32 @@ def only_with(subject: str, given: object, *names: str) -> None:
             raise click.UsageError(f"--{name.replace('_', '-')} goes with {subject}.")
 
 
-def complete_locked(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
-    try:
-        specs = read_lock(find_lock(ctx.params.get("lock")), lazy=True).kernels
-    except KernelLockError:
-        return []
-    names = [*map(str, specs), *(str(spec).partition("/")[2] for spec in specs if typed)]
-    return [name for name in names if name.startswith(typed)]
+def complete_locked(*kinds: Kind) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    """Return a shell completion that offers the locked specs of these kinds."""
+
+    def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        try:
+            lock = read_lock(find_lock(ctx.params.get("lock")), lazy=True)
+        except KernelLockError:
+            return []
+        specs = [spec for spec in lock.pins if spec.kind in kinds]
+        short = (f"{spec.repo.rpartition('/')[2]}@{spec.ref}" for spec in specs if typed)
+        names = dict.fromkeys([*map(str, specs), *short])
+        return [name for name in names if name.startswith(typed)]
+
+    return complete
+
+
+def locked(kind: Kind, purpose: str) -> Callable[[Command], Command]:
+    """Return a repeatable option that names pins of one kind, such as `--dataset NAME`."""
+    return click.option(
+        f"--{kind.value}",
+        f"{kind.value}s",
+        multiple=True,
+        metavar="NAME",
+        shell_complete=complete_locked(kind),
+        help=f"{purpose} {kind}. Repeatable.",
+    )
 
 
 _lock = partial(
@@ -77,7 +101,7 @@ locks = click.option(
 )
 """A repeatable `--lock`. `None` in its value stands for the working directory's project."""
 no_files = click.option(
-    "--no-files", is_flag=True, help="Leave out the models' files, as when they are mounted."
+    "--no-files", is_flag=True, help="Leave out models, data sets and metrics, as when mounted."
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 python = click.option(
@@ -102,13 +126,19 @@ models = click.option(
     help="A model, adapter or pipeline, with the kernels that it loads. Repeatable.",
 )
 datasets = click.option(
-    "--dataset", "datasets", multiple=True, metavar="NAME[@REF]", help="A data set. Repeatable."
+    "--dataset",
+    "datasets",
+    multiple=True,
+    metavar="NAME[@REF]",
+    shell_complete=complete_locked(Kind.DATASET),
+    help="A data set. Repeatable.",
 )
 metrics = click.option(
     "--metric",
     "metrics",
     multiple=True,
     metavar="NAME",
+    shell_complete=complete_locked(Kind.METRIC),
     help="A metric, as `evaluate.load` takes it. Repeatable.",
 )
 packages = click.option(

@@ -9,9 +9,9 @@ from kernel_lock.commands.cli import output
 from kernel_lock.commands.cli.machines import open_api
 from kernel_lock.commands.review.as_json import outcome_json
 from kernel_lock.commands.review.details import ChangeDetails, detail_changes
-from kernel_lock.commands.review.outline import notable_lines
+from kernel_lock.commands.review.outline import notable_lines, split_lines
 from kernel_lock.commands.review.summary import KernelSummary
-from kernel_lock.lock.spec import Kind
+from kernel_lock.lock.spec import FILE_KINDS, Kind
 from kernel_lock.project.cutoff import Cutoff
 from kernel_lock.project.discovery import Project
 from kernel_lock.resolve.change.draft import Outcome
@@ -74,9 +74,12 @@ def _report_change(details: ChangeDetails, dry_run: bool, is_update: bool) -> No
     output.say(
         change.verb.title() if dry_run else done, f"{change.title} {change.description}", colour
     )
-    if change.kind == "model" or (is_update and change.is_update_or_dependency):
+    if change.spec.kind in FILE_KINDS or (is_update and change.is_update_or_dependency):
         for line in notable_lines(details):
             output.say(f"  ! {line.label}", f"{line.text}  {line.aside}", "yellow")
+    if change.verb == "update":
+        for line in split_lines([each for each in details.splits if each.use != "unused"]):
+            output.say(f"    {line.label}", line.text)
     if isinstance(change, KernelSummary) and change.verb == "update":
         for name in change.gained:
             output.say("  +", name, "green")

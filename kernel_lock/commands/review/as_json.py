@@ -6,19 +6,23 @@ from dataclasses import asdict
 from kernel_lock.commands.review.details import ChangeDetails, detail_changes
 from kernel_lock.commands.review.diff import ChangeDiff
 from kernel_lock.commands.review.files import FileChange, FileVersion
-from kernel_lock.lock.pins import KernelPin, Pin
-from kernel_lock.lock.spec import Kind
+from kernel_lock.lock.pins import Pin
+from kernel_lock.lock.spec import FILE_KINDS, Kind
 from kernel_lock.lock.target import Target
+from kernel_lock.project.data_usage import Split
 from kernel_lock.resolve.change.draft import Outcome
 
 _Json = dict[str, object]
 
 
 def outcome_json(outcome: Outcome, targets: Sequence[Target]) -> _Json:
+    def kept(kind: Kind) -> dict[str, str]:
+        return {str(spec): why for spec, why in outcome.kept_of(kind).items()}
+
     return {
         **details_json(detail_changes(outcome.old, outcome.new, targets)),
-        "kept": {str(spec): why for spec, why in outcome.kept_of(Kind.KERNEL).items()},
-        "kept_models": {str(spec): why for spec, why in outcome.kept_of(Kind.MODEL).items()},
+        "kept": kept(Kind.KERNEL),
+        **{f"kept_{kind.value}s": kept(kind) for kind in FILE_KINDS},
         "skipped": outcome.skipped,
         "notes": outcome.notes,
         "warnings": outcome.warnings,
@@ -35,7 +39,7 @@ def diffs_json(diffs: Iterable[ChangeDiff]) -> dict[str, list[_Json]]:
 
 
 def _by_kind(entries: Iterable[tuple[ChangeDetails, _Json]]) -> dict[str, list[_Json]]:
-    lists: dict[str, list[_Json]] = {f"{kind}s": [] for kind in Kind}
+    lists: dict[str, list[_Json]] = {f"{kind.value}s": [] for kind in Kind}
     for details, entry in entries:
         lists[f"{details.summary.kind}s"].append(entry)
     return lists
@@ -48,7 +52,8 @@ def _details(details: ChangeDetails) -> _Json:
         "change": summary.verb,
         "old": _pin(summary.old),
         "new": _pin(summary.new),
-        **(_of_a_model(details) if summary.kind == "model" else _of_a_kernel(details)),
+        **(_of_a_kernel(details) if summary.spec.kind is Kind.KERNEL else _of_a_commit(details)),
+        **(_of_a_dataset(details) if summary.spec.kind is Kind.DATASET else {}),
         "facts": [asdict(fact) for fact in details.facts],
         "files": [*map(_file, details.files)],
         "warnings": list(summary.warnings()),
@@ -75,12 +80,31 @@ def _of_a_kernel(details: ChangeDetails) -> _Json:
     }
 
 
-def _of_a_model(details: ChangeDetails) -> _Json:
+def _of_a_commit(details: ChangeDetails) -> _Json:
     arriving = [file for file in details.files if file.new]
     return {
         "remote_code": [file.path for file in arriving if file.is_remote_code],
         "pickles": [file.path for file in arriving if file.is_pickle],
     }
+
+
+def _of_a_dataset(details: ChangeDetails) -> _Json:
+    return {
+        "splits": [
+            {
+                "config": each.config,
+                "split": each.split,
+                "status": each.status,
+                "old": _split(each.old),
+                "new": _split(each.new),
+            }
+            for each in details.splits
+        ]
+    }
+
+
+def _split(split: Split | None) -> _Json | None:
+    return {"files": len(split.files), "size": split.size, "use": split.use} if split else None
 
 
 def _diff(diff: ChangeDiff) -> _Json:
@@ -106,8 +130,7 @@ def _diff(diff: ChangeDiff) -> _Json:
 def _pin(pin: Pin | None) -> _Json | None:
     if pin is None:
         return None
-    repo_type = pin.repo_type if isinstance(pin, KernelPin) else pin.spec.kind.value
-    return {"commit": pin.commit, "source": pin.repo, "repo_type": repo_type}
+    return {"commit": pin.commit, "source": pin.repo, "repo_type": pin.repo_type}
 
 
 def _file(file: FileChange) -> _Json:

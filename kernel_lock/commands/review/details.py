@@ -1,24 +1,31 @@
-"""Comparing the builds, facts and tuning of two pins, from the locks alone."""
+"""Comparing the builds, splits, facts and tuning of two pins, from the locks alone."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from kernel_lock.commands.review.data import SplitChange, data_file_changes, split_changes
 from kernel_lock.commands.review.files import (
     ComparableBuilds,
     FileChange,
     FileVersion,
+    commit_file_changes,
     kernel_file_changes,
-    model_file_changes,
     new_binaries,
 )
-from kernel_lock.commands.review.summary import ChangeSummary, ModelSummary, summarize_changes
+from kernel_lock.commands.review.summary import (
+    ChangeSummary,
+    DatasetSummary,
+    FilesSummary,
+    summarize_changes,
+)
 from kernel_lock.lock.build_choice import choose
 from kernel_lock.lock.metadata import source_page
 from kernel_lock.lock.pins import Build, FilesPin, KernelPin, Lock
 from kernel_lock.lock.target import Target
 from kernel_lock.lock.tuning import Case, Setup, Tuning
+from kernel_lock.project.data_usage import DataUsage
 from kernel_lock.text import short_list
 
 NOT_RECORDED = "not recorded"
@@ -31,7 +38,7 @@ _ORDER: tuple[BuildStatus, ...] = ("lost", "gained", "changed", "unchanged")
 
 @dataclass(frozen=True)
 class FactChange:
-    """A change of one fact, such as the licence, in each of `builds`. A model has no builds."""
+    """A change of one fact, such as the licence, in each of `builds`. Only kernels have builds."""
 
     fact: str
     old: Values
@@ -78,6 +85,7 @@ class ChangeDetails:
     tuning: Sequence[TuningChange] = ()
     new_binaries: Sequence[Sequence[FileVersion]] = ()
     """Each new binary of a kernel, as its copies in all the builds that have it."""
+    splits: Sequence[SplitChange] = ()
 
     def where(self, names: Collection[str]) -> str:
         """Return `in BUILD and N more` for these builds, or "" if the kernel has no others."""
@@ -94,11 +102,19 @@ def detail_changes(old: Lock, new: Lock, targets: Sequence[Target] = ()) -> list
 def _details(summary: ChangeSummary, targets: Sequence[Target]) -> ChangeDetails:
     if summary.new is None:
         return ChangeDetails(summary)
-    if isinstance(summary, ModelSummary):
+    if isinstance(summary, DatasetSummary):
+        before, after = DataUsage(summary.old) if summary.old else None, DataUsage(summary.new)
         return ChangeDetails(
             summary,
-            facts=model_fact_changes(summary.old, summary.new),
-            files=model_file_changes(summary.old, summary.new),
+            facts=commit_fact_changes(summary.old, summary.new),
+            files=data_file_changes(before, after),
+            splits=split_changes(before, after),
+        )
+    if isinstance(summary, FilesSummary):
+        return ChangeDetails(
+            summary,
+            facts=commit_fact_changes(summary.old, summary.new),
+            files=commit_file_changes(summary.old, summary.new),
         )
     old, new = summary.old, summary.new
     return ChangeDetails(
@@ -140,11 +156,12 @@ def tuning_changes(old: KernelPin | None, new: KernelPin) -> Iterator[TuningChan
                 yield TuningChange(setup, case, was.choices.get(case), now.choices.get(case))
 
 
-def model_fact_changes(old: FilesPin | None, new: FilesPin) -> list[FactChange]:
+def commit_fact_changes(old: FilesPin | None, new: FilesPin) -> list[FactChange]:
     def values(pin: FilesPin | None, fact: str) -> Values:
-        return (value,) if pin and (value := getattr(pin, fact)) else ()
+        value = getattr(pin, fact, None) or ()
+        return (value,) if isinstance(value, str) else value
 
-    facts = ("license", "library_name", "pipeline_tag")
+    facts = ("license", "library_name", "pipeline_tag", "default_config", "external_imports")
     changes = (FactChange(fact, values(old, fact), values(new, fact)) for fact in facts)
     return [change for change in changes if change.old != change.new]
 

@@ -18,7 +18,7 @@ from kernel_lock.commands.review.files import FileChange, FileVersion
 from kernel_lock.errors import KernelLockError, UnavailableError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.file_sets import Snapshot
-from kernel_lock.lock.pins import FilesPin, KernelPin
+from kernel_lock.lock.pins import FilesPin, KernelPin, Pin
 from kernel_lock.remote.hub import Repo, is_offline
 from kernel_lock.remote.hub_api import Api, LogEntry
 from kernel_lock.remote.sink import MemorySink, Source
@@ -37,7 +37,7 @@ _BUILD_ID = re.compile(r"(_\w+_)[0-9a-z]{7,40}(?:_dirty)?", re.ASCII)
 _TEMPLATE_KEYS = ('"chat_template"', '"template"')
 _TEMPLATE_BREAK = re.compile(r"(?<=\\n)|(?<=%})(?!\\n)")
 
-Omission = Literal["binary", "signature", "too-large", "unavailable"]
+Omission = Literal["binary", "data", "signature", "too-large", "unavailable"]
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ class Differ:
         if old:
             contents |= self._contents(old, (file.old for file in texts), diff.gaps)
         diff.files = [diff_file(file, contents, self._max_bytes) for file in files]
+        if _is_listed_in_part(details.summary.old, details.summary.new):
+            diff.gaps.append("files outside the declared data: the lock doesn't list them")
         if old and new and old.commit != new.commit and Repo.of(old) == Repo.of(new):
             try:
                 self._add_commits(diff, old, new)
@@ -173,6 +175,12 @@ def _snapshot(pin: KernelPin | FilesPin) -> Snapshot:
     return files_snapshot(pin) if isinstance(pin, FilesPin) else kernel_snapshot(pin)
 
 
+def _is_listed_in_part(old: Pin | None, new: Pin | None) -> bool:
+    if isinstance(old, FilesPin) and isinstance(new, FilesPin) and old.commit != new.commit:
+        return not (old.lists_whole_commit and new.lists_whole_commit)
+    return False
+
+
 def path_matches(path: str, pattern: str) -> bool:
     """Tell whether `pattern` is this path, a folder above it, or a glob that matches it."""
     name = posixpath.normpath(pattern)
@@ -189,7 +197,7 @@ def split_off_bulk(files: Iterable[FileChange]) -> tuple[list[FileChange], list[
     for (folder, suffix), group in kinds.items():
         paths = {file.path for file in group}
         most = PYTHON_FILES if suffix == ".py" else FILES_OF_A_KIND
-        if folder and len(paths) > most and not group[0].is_weights:
+        if folder and len(paths) > most and not (group[0].is_weights or group[0].is_data):
             bulk.append(FileGroup(f"{posixpath.commonpath(list(paths))}/*{suffix}", group))
         else:
             single += group
@@ -198,6 +206,8 @@ def split_off_bulk(files: Iterable[FileChange]) -> tuple[list[FileChange], list[
 
 def omission(file: FileChange, max_bytes: int) -> Omission | None:
     """Return the reason why a file's text is not worth fetching, or `None` if it is."""
+    if file.is_data:
+        return "data"
     if file.is_binary or file.is_signature:
         return "binary" if file.is_binary else "signature"
     return "too-large" if any(each.blob.size > max_bytes for each in file.versions) else None

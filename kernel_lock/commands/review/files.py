@@ -21,7 +21,7 @@ _BINARY = re.compile(rf"{_COMPILED_CODE.pattern}|\.(a|o|lib|co|zip|bin)$")
 _PICKLE = re.compile(r"(?!openvino_.*\.bin$).*\.(bin|pt|pth|ckpt|pkl|pickle|joblib)")
 # Files whose text is reviewed even if the repository stores them as large files.
 _TEXT_SUFFIXES = (".py",)
-_MODEL_TEXT_SUFFIXES = (*_TEXT_SUFFIXES, ".json", ".jinja", ".txt", ".yaml", ".yml")
+_COMMIT_TEXT_SUFFIXES = (*_TEXT_SUFFIXES, ".json", ".jinja", ".txt", ".yaml", ".yml", ".md")
 _BUILD_HASH = re.compile(r"_[0-9a-f]{7,40}(_dirty)?(?=\.)")
 
 
@@ -31,7 +31,7 @@ class FileVersion(NamedTuple):
     path: str
     blob: Blob
     build: Build | None = None
-    """One of the builds that have the file. `None` for a model's file."""
+    """One of the builds that have the file. `None` unless it is a kernel's."""
 
     @property
     def repo_path(self) -> str:
@@ -45,7 +45,9 @@ class FileChange:
     old: FileVersion | None
     new: FileVersion | None
     builds: tuple[str, ...] = ()
-    """Names of a kernel's builds. Empty for a model's file."""
+    """Names of a kernel's builds. Empty for any other file."""
+    is_data: bool = False
+    """Whether it is a data set's data, which a review never downloads."""
 
     @property
     def versions(self) -> list[FileVersion]:
@@ -61,7 +63,7 @@ class FileChange:
 
     @property
     def is_binary(self) -> bool:
-        text_suffixes = _TEXT_SUFFIXES if self.builds else _MODEL_TEXT_SUFFIXES
+        text_suffixes = _TEXT_SUFFIXES if self.builds else _COMMIT_TEXT_SUFFIXES
         blob = self.versions[-1].blob
         return self.is_weights or self.is_pickle or _is_binary(self.path, blob, text_suffixes)
 
@@ -75,7 +77,7 @@ class FileChange:
 
     @property
     def is_weights(self) -> bool:
-        return not self.builds and is_weights(self.path)
+        return not (self.builds or self.is_data) and is_weights(self.path)
 
     @property
     def is_remote_code(self) -> bool:
@@ -83,11 +85,13 @@ class FileChange:
 
     @property
     def is_compiled_code(self) -> bool:
-        """Return whether this is a model's file that a job could load as a library or a program."""
+        """Whether this is a library or a program, outside a kernel."""
         return not self.builds and bool(_COMPILED_CODE.search(self.path))
 
     @property
     def is_pickle(self) -> bool:
+        if self.is_data and self.path.endswith(".bin"):  # Tokens, as a rule.
+            return False
         return not self.builds and bool(_PICKLE.fullmatch(posixpath.basename(self.path)))
 
 
@@ -112,7 +116,7 @@ def _backend(build: Build) -> str | None:
     return variant.backend if (variant := parse_variant(build.name)) else None
 
 
-def model_file_changes(old: FilesPin | None, new: FilesPin) -> list[FileChange]:
+def commit_file_changes(old: FilesPin | None, new: FilesPin) -> list[FileChange]:
     """List the changes among the files that a job may read, whether or not they are carried."""
     before = (
         {path: FileVersion(path, blob) for path, blob in old.readable_files.items()} if old else {}

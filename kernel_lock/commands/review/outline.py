@@ -1,14 +1,16 @@
 """What a review says of each change, as lines that any renderer can print."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kernel_lock.commands.review.data import SplitChange
 from kernel_lock.commands.review.details import NOT_RECORDED, ChangeDetails, FactChange
 from kernel_lock.commands.review.diff import ChangeDiff, FileDiff, FileGroup, merge_same_edits
 from kernel_lock.commands.review.files import FileChange, FileVersion
-from kernel_lock.commands.review.summary import ChangeSummary, ModelSummary
+from kernel_lock.commands.review.summary import ChangeSummary, FilesSummary, files_and_size
 from kernel_lock.lock import tuning
 from kernel_lock.lock.pins import FilesPin, KernelPin, stored_size
 from kernel_lock.project.default_files import LARGE_BYTES
@@ -17,6 +19,7 @@ from kernel_lock.text import byte_size, command, count, short_list
 COMMITS_SHOWN = 10
 BUILDS_SHOWN = 4
 CHOICES_SHOWN = 20
+DATA_LINES_SHOWN = 20
 DIFF_LINES_SHOWN = 200
 
 VERBS = {"add": "Added", "update": "Updated", "remove": "Removed", "decline": "Declined"}
@@ -29,6 +32,8 @@ _LABELS = {
     "kernels_minver": "kernels from",
     "library_name": "library",
     "pipeline_tag": "task",
+    "default_config": "default config",
+    "external_imports": "external code",
 }
 _OMISSIONS = {
     "binary": "binary",
@@ -79,6 +84,8 @@ def summary_lines(diff: ChangeDiff, base: str, full: bool) -> Iterator[Line]:
     yield from _build_lines(details, full)
     yield from _tuning_lines(details, full)
     yield from _weight_lines(diff, full)
+    yield from split_lines(details.splits, full)
+    yield from _data_file_lines(diff, full)
     yield from _omitted_lines(diff, base)
     if not full and (paths := sorted({each.file.path for each in diff.files if each.is_id_only})):
         yield Line("new id only", short_list(paths))
@@ -96,6 +103,16 @@ def notable_lines(details: ChangeDetails) -> list[Line]:
         if each.case is None and each.new:  # No hash ties them to the kernel's source.
             lines.append(Line("saved binaries", each.status, str(each.setup), is_notable=True))
     return [*lines, *_notable_file_lines(details), *_not_carried_lines(details.summary)]
+
+
+def split_lines(changes: Sequence[SplitChange], full: bool = False) -> Iterator[Line]:
+    shown = changes if full else changes[:DATA_LINES_SHOWN]
+    for each in shown:
+        amounts = (files_and_size(len(split.files), split.size) for split in each.versions)
+        text = f"{each.config}/{each.split} ({each.status}, {' -> '.join(amounts)})"
+        yield Line("split", text, each.use)
+    if rest := len(changes) - len(shown):
+        yield Line("split", f"and {rest:,} more")
 
 
 def sections(diff: ChangeDiff, base: str, full: bool) -> Iterator[Section]:
@@ -119,14 +136,15 @@ def sections(diff: ChangeDiff, base: str, full: bool) -> Iterator[Section]:
 def stat_row(details: ChangeDetails) -> dict[str, str]:
     """Return the cells of one change by their column's title."""
     summary = details.summary
-    builds = Counter(build.status for build in details.builds if build.status != "unchanged")
+    builds = (build.status for build in details.builds if build.status != "unchanged")
     sizes = (byte_size(_size(pin)) for pin in (summary.old, summary.new) if pin)
     notable = [line.label for line in notable_lines(details)]
     return {
         "Change": VERBS[summary.verb],
         "Name": summary.title,
         "Commit": summary.commits,
-        "Builds": ", ".join(f"{number:,} {status}" for status, number in sorted(builds.items())),
+        "Builds": _tally(builds),
+        "Splits": _tally(each.status for each in details.splits),
         "Files": _statuses(details.files),
         "Tuning": count(len(details.tuning), "change") if details.tuning else "",
         "Size": " -> ".join(dict.fromkeys(sizes)),
@@ -163,7 +181,7 @@ def _is_notable(fact: FactChange) -> bool:
         return bool(fact.old and fact.new) and fact.old != (NOT_RECORDED,)
     if fact.fact == "archs":  # With none stated, a build is taken to run on any.
         return bool(fact.new and (not fact.old or set(fact.old).difference(fact.new)))
-    return fact.fact == "license"
+    return fact.fact in ("license", "default_config", "external_imports")
 
 
 def _values(fact: FactChange, values: Sequence[str]) -> str:
@@ -223,7 +241,7 @@ def _command_to_see(path: str, summary: ChangeSummary, base: str) -> str:
 
 
 def _notable_file_lines(details: ChangeDetails) -> Iterator[Line]:
-    """Name the files that bring code: a kernel's new binaries, and a model's code and pickles."""
+    """Name the files that bring code: a kernel's new binaries, and others' code and pickles."""
     for versions in details.new_binaries:
         text = f"{short_list(_distinct_paths(versions), 2)} ({_sizes(versions)})"
         where = details.where({each.build.name for each in versions if each.build})
@@ -238,7 +256,7 @@ def _notable_file_lines(details: ChangeDetails) -> Iterator[Line]:
 
 def _not_carried_lines(summary: ChangeSummary) -> Iterator[Line]:
     """Name each large or formerly carried file that is newly left out. Shards share one line."""
-    if not (isinstance(summary, ModelSummary) and summary.new):
+    if not (isinstance(summary, FilesSummary) and summary.new):
         return
     known = {*summary.new.excluded, *(summary.old.other_files if summary.old else ())}
     groups: defaultdict[str, dict[str, int]] = defaultdict(dict)
@@ -255,7 +273,7 @@ def _not_carried_lines(summary: ChangeSummary) -> Iterator[Line]:
 def _omitted_lines(diff: ChangeDiff, base: str) -> Iterator[Line]:
     """Give one line to each file with no diff, however many builds have it.
 
-    Weights, and the binaries that are reported as new, have their own lines.
+    Weights, data, and the binaries that are reported as new, have their own lines.
     """
     reported = {
         (v.path, v.build.name) for each in diff.details.new_binaries for v in each if v.build
@@ -264,7 +282,7 @@ def _omitted_lines(diff: ChangeDiff, base: str) -> Iterator[Line]:
     for file_diff in diff.files:
         file = file_diff.file
         is_reported = file.builds and all((file.path, name) in reported for name in file.builds)
-        if file_diff.omitted and not (is_reported or file.is_weights):
+        if file_diff.omitted and not (is_reported or file.is_weights or file.is_data):
             groups[file_diff.omitted, file.status, file.path].append(file)
     for (reason, status, path), files in groups.items():
         if reason == "signature" and status == "changed":
@@ -284,12 +302,30 @@ def _weight_lines(diff: ChangeDiff, full: bool) -> Iterator[Line]:
     groups = defaultdict(list)
     for file in (each.file for each in diff.files if each.file.is_weights):
         groups[file.path if full else _SHARD_NUMBER.sub("*", file.path)].append(file)
-    for pattern, files in groups.items():
-        totals = (sum(each.blob.size for each in side) for side in _sides(files))
-        name, status = (
-            (pattern, _statuses(files)) if files[1:] else (files[0].path, files[0].status)
-        )
-        yield Line("weights", f"{name} ({status}, {' -> '.join(map(byte_size, totals))})")
+    yield from (_group_line("weights", pattern, files) for pattern, files in groups.items())
+
+
+def _data_file_lines(diff: ChangeDiff, full: bool) -> Iterator[Line]:
+    """Name the changed data that no split accounts for, by folder. With `full`, name every file."""
+    splits = (split for change in diff.details.splits for split in change.versions)
+    in_splits = {path for split in splits for path in split.files}
+    groups = defaultdict(list)
+    for file in (each.file for each in diff.files if each.file.is_data):
+        if full:
+            groups[file.path].append(file)
+        elif file.path not in in_splits:
+            folder, suffix = posixpath.dirname(file.path), posixpath.splitext(file.path)[1]
+            groups[posixpath.join(folder, f"*{suffix}")].append(file)
+    shown = [*groups] if full else [*groups][:DATA_LINES_SHOWN]
+    yield from (_group_line("data", pattern, groups.pop(pattern)) for pattern in shown)
+    if rest := sum(map(len, groups.values())):
+        yield Line("data", f"and {count(rest, 'more file')}")
+
+
+def _group_line(label: str, pattern: str, files: Sequence[FileChange]) -> Line:
+    totals = (sum(each.blob.size for each in side) for side in _sides(files))
+    name, status = (pattern, _statuses(files)) if files[1:] else (files[0].path, files[0].status)
+    return Line(label, f"{name} ({status}, {' -> '.join(map(byte_size, totals))})")
 
 
 def _bulk_lines(bulk: FileGroup, details: ChangeDetails, base: str) -> Iterator[Line]:
@@ -300,8 +336,11 @@ def _bulk_lines(bulk: FileGroup, details: ChangeDetails, base: str) -> Iterator[
 
 def _statuses(files: Sequence[FileChange]) -> str:
     """Count the paths by what happened to them, as in `2 added, 3 changed`."""
-    counts = Counter(status for _, status in {(file.path, file.status) for file in files})
-    return ", ".join(f"{number:,} {status}" for status, number in sorted(counts.items()))
+    return _tally(status for _, status in {(file.path, file.status) for file in files})
+
+
+def _tally(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{number:,} {status}" for status, number in sorted(Counter(statuses).items()))
 
 
 def _distinct_paths(versions: Sequence[FileVersion]) -> list[str]:

@@ -1,15 +1,19 @@
 """Finding the pins that differ between two locks, and describing each in one line."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from kernel_lock.lock import releases, tuning
-from kernel_lock.lock.pins import FilesPin, KernelPin, Lock, Pin
-from kernel_lock.lock.spec import FILE_KINDS, Kind, Spec
+from kernel_lock.lock.pins import DatasetPin, FilesPin, KernelPin, Lock, Pin
+from kernel_lock.lock.spec import Kind, Spec
+from kernel_lock.project.data_usage import DataUsage, Use
 from kernel_lock.text import byte_size, count, short_list
 
 _AnyPin = TypeVar("_AnyPin", bound=Pin)
+_AnyFilesPin = TypeVar("_AnyFilesPin", bound=FilesPin)
+
+_DATA_VERBS: dict[Use, str] = {"carried": "carries", "streamed": "streams"}
 
 
 @dataclass(frozen=True)
@@ -118,8 +122,8 @@ class KernelSummary(_Summary[KernelPin]):
             yield "signatures verified" if is_verified else "signatures no longer required"
 
 
-class ModelSummary(_Summary[FilesPin]):
-    """The addition, update or removal of a model."""
+class _CommitSummary(_Summary[_AnyFilesPin]):
+    """What the summaries of models, data sets and metrics share."""
 
     @property
     def title(self) -> str:
@@ -129,29 +133,46 @@ class ModelSummary(_Summary[FilesPin]):
         if self.old and self.new and self.old.repo.lower() != self.new.repo.lower():
             yield f"{self.spec.title} has moved to {self.new.repo}, by a redirect or a rename"
 
+
+class FilesSummary(_CommitSummary[FilesPin]):
+    """The addition, update or removal of a model or metric."""
+
     def _contents(self, pin: FilesPin) -> str:
-        return f"{count(len(pin.files), 'file')}, {byte_size(pin.size)}"
+        return files_and_size(len(pin.files), pin.size)
 
     def _differences(self, old: FilesPin, new: FilesPin) -> Iterator[str]:
-        if added := sorted(new.files.keys() - old.files.keys()):
-            yield f"now carries {short_list(added)}"
-        if removed := sorted(old.files.keys() - new.files.keys()):
-            yield f"no longer carries {short_list(removed)}"
-        if excluded := sorted(new.excluded - old.excluded):
-            yield f"now excludes {short_list(excluded)}"
-        if admitted := sorted(old.excluded - new.excluded):
-            yield f"no longer excludes {short_list(admitted)}"
+        yield from _gained_and_lost("carries", old.files, new.files)
+        yield from _gained_and_lost("excludes", old.excluded, new.excluded)
 
 
-ChangeSummary = KernelSummary | ModelSummary
+class DatasetSummary(_CommitSummary[DatasetPin]):
+    """The addition, update or removal of a data set."""
+
+    def _contents(self, pin: DatasetPin) -> str:
+        usage = DataUsage(pin)
+        amounts = (_amount(usage, use) for use in _DATA_VERBS)
+        return "; ".join(filter(None, amounts)) or "no data"
+
+    def _differences(self, old: DatasetPin, new: DatasetPin) -> Iterator[str]:
+        before, after = DataUsage(old), DataUsage(new)
+        for use, verb in _DATA_VERBS.items():
+            if (was := _amount(before, use)) != (now := _amount(after, use)):
+                yield f"now {now}" if now else f"no longer {was}"
+            elif before.files(use) != after.files(use):
+                yield from _gained_and_lost(verb, before.files(use), after.files(use))
+
+
+ChangeSummary = KernelSummary | FilesSummary | DatasetSummary
 _SUMMARY_OF: dict[Kind, Callable[..., ChangeSummary]] = {
     Kind.KERNEL: KernelSummary,
-    **dict.fromkeys(FILE_KINDS, ModelSummary),
+    Kind.MODEL: FilesSummary,
+    Kind.DATASET: DatasetSummary,
+    Kind.METRIC: FilesSummary,
 }
 
 
 def summarize_changes(old: Lock, new: Lock) -> list[ChangeSummary]:
-    """List the pins that differ between two locks: the kernels, and then the models."""
+    """List the pins that differ between two locks, kind by kind."""
     specs = {*new.pins, *new.declined} | {*old.pins, *old.declined}
     summaries = []
     for spec in sorted(specs, key=lambda spec: (spec.kind, spec)):
@@ -163,6 +184,27 @@ def summarize_changes(old: Lock, new: Lock) -> list[ChangeSummary]:
         elif not after and spec not in new.declined:
             summaries.append(summary("remove", spec, before))
     return summaries
+
+
+def files_and_size(files: int, size: int) -> str:
+    return f"{count(files, 'file')}, {byte_size(size)}"
+
+
+def _amount(usage: DataUsage, use: Use) -> str:
+    """Say how much data is carried or streamed, as in `carries config en: 4 files, 2.0 MB`."""
+    if not (files := usage.files(use)):
+        return ""
+    words = [_DATA_VERBS[use]]
+    if configs := usage.configs(use):
+        words.append(f"{'configs' if configs[1:] else 'config'} {short_list(configs)}:")
+    return " ".join([*words, files_and_size(len(files), usage.size(use))])
+
+
+def _gained_and_lost(verb: str, old: Collection[str], new: Collection[str]) -> Iterator[str]:
+    if gained := sorted({*new} - {*old}):
+        yield f"now {verb} {short_list(gained)}"
+    if lost := sorted({*old} - {*new}):
+        yield f"no longer {verb} {short_list(lost)}"
 
 
 def _build_names(pin: KernelPin | None) -> set[str]:

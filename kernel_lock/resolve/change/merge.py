@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal, TypeVar
 
 from kernel_lock.lock.askers import Asker
@@ -10,7 +11,7 @@ from kernel_lock.lock.pins import KernelPin, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.project.rules import why_denied
-from kernel_lock.resolve.change.start import Start, with_set_aside_pins
+from kernel_lock.resolve.change.start import Start, with_listing_of, with_set_aside_pins
 from kernel_lock.resolve.change.tuning_merge import merged_tuning
 from kernel_lock.resolve.request import Moves
 from kernel_lock.text import short_list
@@ -104,7 +105,8 @@ class _Merge:
         ancestor = base.lock.pins.get(spec)
         pins = [side.lock.pins[spec] for side in sides if spec in side.lock.pins]
         pins = [pin for pin in pins if pin.commit in commits]
-        return min(pins, key=lambda pin: (not self._fits(pin), pin == ancestor), default=None)
+        best = min(pins, key=lambda pin: (not self._fits(pin), pin == ancestor), default=None)
+        return best and reduce(with_listing_of, pins, best)
 
     def _allowed(self, spec: Spec, side: Side) -> set[str]:
         policy, pin = self.declarations.policy, side.lock.pins.get(spec)

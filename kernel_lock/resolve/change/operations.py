@@ -155,13 +155,24 @@ def specs_named(names: Iterable[str], known: Collection[Spec], what: str = "kern
     return {spec for name in names for spec in _matches(name, known, what)}
 
 
+def specs_of_kind_named(kind: Kind, names: Iterable[str], known: Iterable[Spec]) -> set[Spec]:
+    """Return the known specs of one kind that the names, or pasted addresses, match."""
+    names = (
+        Spec.of(kind, name).short if name.partition("@")[0].count("/") > 1 else name
+        for name in names
+    )
+    return specs_named(names, [spec for spec in known if spec.kind is kind], str(kind))
+
+
 def specs_to_remove(names: Iterable[str], declarations: Declarations, lock: Lock) -> set[Spec]:
     removed = set()
     for name in names:
-        if kind := _other_kind_of(name, declarations):
+        kernels = {*declarations.named, *lock.kernels}
+        is_kernel = any(_is_spelt(name, spec) for spec in kernels)
+        if not is_kernel and (kind := _other_kind_of(name, declarations)):
             remedy = f"run `{command('remove', f'--{kind.value}', name)}`"
             raise KernelLockError(f"`{name}` is a {kind}, not a kernel", remedy)
-        matches = _matches(name, {*declarations.named, *lock.kernels})
+        matches = _matches(name, kernels)
         declared = [spec for spec in matches if spec in declarations.named]
         if not declared and (users := lock.kernels[matches[0]].required_by):
             raise KernelLockError(
@@ -175,8 +186,12 @@ def specs_to_remove(names: Iterable[str], declarations: Declarations, lock: Lock
 def _other_kind_of(name: str, declarations: Declarations) -> Kind | None:
     if any(_is_named(model, Model(name.strip())) for model in declarations.models):
         return Kind.MODEL
-    repo = name.strip().partition("@")[0].lower()
-    return next((spec.kind for spec in declarations.file_choices if spec.repo_key == repo), None)
+    return next((spec.kind for spec in declarations.file_choices if _is_spelt(name, spec)), None)
+
+
+def _is_spelt(name: str, spec: Spec) -> bool:
+    """Tell whether `name` is the spec's repository, with or without its publisher."""
+    return f"/{spec.repo_key}".endswith(f"/{name.strip().partition('@')[0].lower()}")
 
 
 def entries_named(

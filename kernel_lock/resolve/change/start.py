@@ -6,7 +6,7 @@ from functools import cached_property
 
 from kernel_lock.lock.askers import Asker
 from kernel_lock.lock.conflicts import Side
-from kernel_lock.lock.pins import KernelPin, Lock, Pin
+from kernel_lock.lock.pins import DatasetPin, KernelPin, Lock, Pin
 from kernel_lock.lock.spec import Spec
 from kernel_lock.project.entries import Model
 from kernel_lock.resolve.change.tuning_merge import (
@@ -131,6 +131,13 @@ def take_pins(lock: Lock, other: Lock, specs: Collection[Spec]) -> Lock:
     )
 
 
+def with_listing_of(pin: Pin, other: Pin) -> Pin:
+    """Add the files that another pin lists of the same huge data set, to spare asking the Hub."""
+    if isinstance(pin, DatasetPin) and isinstance(other, DatasetPin) and pin.listed:
+        return pin.joined(other) if other.commit == pin.commit else pin
+    return pin
+
+
 def _specs_behind(asker: Asker, lock: Lock) -> set[Spec]:
     """Return the specs of an asker's model and its dependencies. Other askers have none."""
     spec = Model(asker.name).spec if asker.kind == "model" else None
@@ -145,5 +152,6 @@ def _in_place_of(current: Pin | None, taken: Pin) -> Pin:
         tuning = {**tuning_from(Side.of(Lock.of([current])), taken), **taken.tuning}
         is_same = (current.commit, current.override) == (taken.commit, taken.override)
         taken = replace(current if is_same else taken, tuning=tuning)
+    taken = with_listing_of(taken, current)
     # Who may read a repository is a fact of today, and older locks don't have it.
     return replace(taken, required_by=current.required_by, access=current.access)

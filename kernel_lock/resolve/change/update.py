@@ -1,6 +1,6 @@
 """The operations of `update`: moving pins forward, to a commit, or back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ from kernel_lock import limits
 from kernel_lock.errors import ForbiddenError, KernelLockError
 from kernel_lock.lock.pins import KernelPin, Lock, Pin
 from kernel_lock.lock.selection import MissingBuild, NotLocked, select
-from kernel_lock.lock.spec import Kind, Revision, Spec
+from kernel_lock.lock.spec import Kind, Revision, Spec, any_kind
 from kernel_lock.lock.target import Target
 from kernel_lock.project.git_locks import read_base
 from kernel_lock.project.rules import refusals
@@ -17,7 +17,11 @@ from kernel_lock.remote.hub_api import Api, Commit
 from kernel_lock.resolve.builds import stated_versions
 from kernel_lock.resolve.catalog import Catalog
 from kernel_lock.resolve.change.draft import Draft
-from kernel_lock.resolve.change.operations import specs_named, with_notes_on_denials
+from kernel_lock.resolve.change.operations import (
+    specs_named,
+    specs_of_kind_named,
+    with_notes_on_denials,
+)
 from kernel_lock.resolve.change.start import for_overrides, take_pins, with_set_aside_pins
 from kernel_lock.resolve.denials import with_denied_contents
 from kernel_lock.resolve.history import refuse_if_too_new
@@ -30,6 +34,7 @@ def update(
     draft: Draft,
     names: Sequence[str] = (),
     *,
+    names_by_kind: Mapping[Kind, Sequence[str]] | None = None,
     precise: str | None = None,
     base: str | None = None,
     deny: bool = False,
@@ -40,20 +45,24 @@ def update(
     They move to the commit `precise`, to the pins of the lock at `base`, or else forward. With
     `deny`, the commits that they leave are added to the policy's `deny`.
     """
-    specs = _specs_to_update(draft, names)
-    if names:
+    known = _known_specs(draft)
+    named = specs_named(names, known, any_kind(spec.kind for spec in known))
+    for kind, each in (names_by_kind or {}).items():
+        named |= specs_of_kind_named(kind, each, known)
+    specs = frozenset(named or known)
+    if named:
         declined = sorted(specs & draft.declarations.declined)
         notes = (f"{spec} stays as it is: an override declines it" for spec in declined)
         draft, specs = draft.with_messages(notes=notes), specs.difference(declined)
     if base is not None:
-        draft = _take_from(draft, base, specs, is_by_name=bool(names))
+        draft = _take_from(draft, base, specs, is_by_name=bool(named))
     elif precise is not None:
         draft = draft.with_upgraded_lists(specs)
         draft = _move_to_commit(
-            draft, _only_movable(draft, specs if names else frozenset()), precise
+            draft, _only_movable(draft, specs if named else frozenset()), precise
         )
     else:
-        draft = _move_forward(draft.with_upgraded_lists(specs), specs, is_by_name=bool(names))
+        draft = _move_forward(draft.with_upgraded_lists(specs), specs, is_by_name=bool(named))
     targets = draft.declarations.targets
     if not allow_lost_targets and (lost := lost_targets(draft.old, draft.new, targets)):
         raise KernelLockError(
@@ -65,13 +74,11 @@ def update(
     return with_notes_on_denials(_deny_what_was_left(draft) if deny else draft)
 
 
-def _specs_to_update(draft: Draft, names: Sequence[str]) -> frozenset[Spec]:
+def _known_specs(draft: Draft) -> set[Spec]:
     lock, declarations = draft.start.lock, draft.declarations
     models = filter(None, (each.spec for each in declarations.models))
     known = {*lock.pins, *lock.absent, *lock.skipped, *declarations.roots}
-    known |= {*models, *declarations.file_choices}
-    what = " or ".join(map(str, sorted({Kind.KERNEL, *(spec.kind for spec in known)})))
-    return frozenset(specs_named(names, known, what) if names else known)
+    return known | {*models, *declarations.file_choices}
 
 
 def _move_forward(draft: Draft, specs: frozenset[Spec], is_by_name: bool) -> Draft:
@@ -101,9 +108,11 @@ def lost_targets(old: Lock, new: Lock, targets: Sequence[Target]) -> list[Missin
 def _only_movable(draft: Draft, specs: frozenset[Spec]) -> Spec:
     """Return the one spec that `--precise` is to move, or raise if there isn't exactly one."""
     if len(specs) != 1:
+        is_shared_name = len({spec.kind for spec in specs}) > 1
+        example = max(specs, key=lambda s: s.kind).arguments if is_shared_name else ["org/name@v1"]
         raise KernelLockError(
             f"`--precise` moves exactly one pin, and this names {len(specs) or 'none'}",
-            "name one spec, as in `kernel-lock update org/name@v1 --precise COMMIT`",
+            f"name one spec, as in `{command('update', *example, '--precise', 'COMMIT')}`",
         )
     (spec,), declarations = specs, draft.declarations
     if spec.kind is Kind.MODEL and spec not in {*draft.old.pins, *declarations.file_choices}:

@@ -12,6 +12,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.pins import FileChoice
 from kernel_lock.lock.reader import read_lock
 from tests.promises.support import RELEASED
+from tests.unit import make_data
 from tests.unit.make import A, B, build, lock, model, pin, refusal, specs
 
 
@@ -117,3 +118,28 @@ def test_as_many_kernels_as_a_lock_can_hold():
     (root,) = (each for each in graph if each["ref"] == "lock")
     assert sorted(root["dependsOn"]) == sorted(str(each.spec) for each in pins)
     assert len(graph) == len(pins) + 1
+
+
+def test_a_data_set_and_a_metric_are_told_from_a_model_of_the_same_name():
+    pins = lock(model("org/notes"), make_data.notes(), make_data.metric())
+    found = sbom(pins)
+    by_type = {each["type"]: each for each in found["components"]}
+    data, metric = by_type["data"], by_type["library"]
+    assert by_type["machine-learning-model"]["purl"] == f"pkg:huggingface/org/notes@{A}"
+    assert data["purl"].startswith(f"pkg:huggingface/org/notes@{A}?repository_url=")
+    assert data["externalReferences"][0]["url"].endswith(f"/datasets/org/notes/tree/{A}")
+    assert metric["externalReferences"][0]["url"].endswith(f"/spaces/org/score/tree/{A}")
+    assert {each["name"]: each["value"] for each in data["properties"]} == {
+        "kernel-lock:spec": "org/notes@main",
+        "kernel-lock:config": "en",
+        "kernel-lock:streamed-config": "fr",
+        "kernel-lock:streamed": "fr/train-*",
+    }
+    assert "org/notes/en/train-0.parquet" in {each["name"] for each in data["components"]}
+    assert make_data.ELSEWHERE in {each["value"] for each in metric["properties"]}
+    (root,) = (each for each in found["dependencies"] if each["ref"] == "lock")
+    assert len(root["dependsOn"]) == 3
+    assert [*export_warnings(pins, (0, 12))][1:] == [
+        "the exported lock has no place for data sets, so it leaves out org/notes@main",
+        "the exported lock has no place for metrics, so it leaves out org/score@main",
+    ]
