@@ -8,7 +8,6 @@ FILES_PER_MODEL = 100_000
 CONFIGS_PER_MODEL = 500
 FILES_PER_DATASET = 300_000  # that the lock lists
 WHOLE_DATASET_FILES = 2_000  # of a larger repository, the lock lists only the declared data
-FILES_SAMPLED = 1_000  # of an unlisted split, to learn its format
 DEPENDENCY_DEPTH = 16
 EXTENDS_DEPTH = 32
 JSON_DEPTH = 32

@@ -47,6 +47,13 @@ def parquet(content: Rows) -> bytes:
     return buffer.getvalue()
 
 
+def picture(shade: int) -> bytes:
+    import PIL.Image
+
+    PIL.Image.new("L", (1, 1), shade).save(buffer := io.BytesIO(), "PNG")
+    return buffer.getvalue()
+
+
 def zipped(files: Mapping[str, bytes]) -> bytes:
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, content in files.items():

@@ -34,6 +34,7 @@ _HUB_PATCHES = {
     "huggingface_hub._snapshot_download": "hub.patch_snapshot_download",
     "huggingface_hub.hf_api": "hub.patch_api",
     "huggingface_hub.hf_file_system": "hub_file_system.patch_file_system",
+    "huggingface_hub.repocard": "cards.patch_cards",
     "huggingface_hub.utils._xet": "hub.patch_xet",
     "huggingface_hub.utils._http": "hub.patch_http",
     "datasets.load": "datasets.patch_datasets",

@@ -38,11 +38,15 @@ class DatasetAnswers(Answers):
         self, name: str, revision: str | None, paths: Sequence[str] = ()
     ) -> FilesPin | None:
         pin = super().pin_to_read(name, revision, paths)
-        return pin and self._listing(pin, [*map(glob.escape, self._unlisted(pin, paths))])
+        return pin and self._listing(
+            pin, [*map(glob.escape, self._unlisted(pin, paths))], is_read=True
+        )
 
     def pin_to_list(self, name: str, revision: str | None, globs: Sequence[str]) -> FilesPin | None:
         pin = self.pin_to_read(name, revision)
-        return pin and self._listing(pin, [each for each in globs if not self.lists_all(pin, each)])
+        return pin and self._listing(
+            pin, [each for each in globs if not self.lists_all(pin, each)], is_read=False
+        )
 
     def lists_all(self, pin: FilesPin, pattern: str) -> bool:
         return data_files.lists_all(cast(DatasetPin, pin), pattern)
@@ -67,12 +71,12 @@ class DatasetAnswers(Answers):
             self._how_to_declare(pin, globs),
         )
 
-    def _listing(self, pin: FilesPin, unlisted: Sequence[str]) -> FilesPin:
+    def _listing(self, pin: FilesPin, unlisted: Sequence[str], *, is_read: bool) -> FilesPin:
         """Return the pin once it lists these globs, which a recording or an `add` may bring."""
         if not unlisted:
             return pin
         if Settings.from_environment().record:
-            self.record(Dataset.of(pin.spec, (), unlisted))
+            self.record(Dataset.of(pin.spec, (), unlisted, streaming=not is_read))
         pin = self._reread(pin.spec) or pin
         if unlisted := [each for each in unlisted if not self.lists_all(pin, each)]:
             self.refuse_unlisted(pin, unlisted)

@@ -65,13 +65,15 @@ class PreparedData:
 
     def clear_leftovers(self, output: str) -> None:
         """Remove what a killed job left. The library takes a half-unpacked archive for whole."""
-        if output == self._unfinished:
+        if os.path.abspath(output) == self._unfinished:
             shutil.rmtree(self.extracted, ignore_errors=True)
             for path in children(Path(output)):
                 remove(path)
 
     def seal(self, output: str) -> None:
-        if output == self._unfinished:  # Else the caller has named a place of its own.
+        if (
+            os.path.abspath(output) == self._unfinished
+        ):  # Else the caller has named a place of its own.
             files = [*files_below(Path(output)), *files_below(self.extracted)]
             names = [os.path.relpath(path, output) for path in files if _is_data(path)]
             _write_seal(Path(output), _describe(Path(output), names))

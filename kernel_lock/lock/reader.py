@@ -375,7 +375,11 @@ def _read_file_pin(kind: Kind, table: Table) -> FilesPin:
         "access": table.get("access", str),
     }
     if kind is Kind.METRIC:
-        return MetricPin(**common, external_imports=table.strings("external-imports"))
+        return MetricPin(
+            **common,
+            external_imports=table.strings("external-imports"),
+            is_shadowed=bool(table.get("shadowed", bool)),
+        )
     if kind is Kind.DATASET:
         return DatasetPin(
             **common,

@@ -17,6 +17,7 @@ _REF = re.compile(r"(?![-./])(?!.*(?:\.\.|//))[^\s~^:?*\[\\@]{1,255}(?<![./])")
 _CLAUSE = re.compile(r"(?:===?|~=|!=|<=?|>=?)[A-Za-z0-9.*+!-]+")
 _HEX = re.compile(r"[0-9a-f]{7,64}")
 _MAJOR = re.compile(r"v(0|[1-9][0-9]{0,8})")
+_ALIASES = {"~parquet": "refs/convert/parquet"}  # The Hub's own.
 _HUB = r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)"
 _PAGE = r"(?:tree|blob|resolve|commits?)/"
 _REF_IN_URL = rf"(?:\.git)?(?:@(?P<at>.+)|/{_PAGE}(?P<ref>[^/]+)(?:/.*)?)?/?"
@@ -129,7 +130,7 @@ class Spec(Revision):
     def of_download(cls, kind: Kind, name: str, revision: str | None) -> "Spec":
         """Return the spec that answers `hf_hub_download(name, revision=revision)`."""
         ref = (revision or "main").removeprefix("refs/heads/").removeprefix("refs/tags/")
-        return cls(name, ref, kind)
+        return cls(name, _ALIASES.get(ref, ref), kind)
 
     @classmethod
     def of_request(cls, repo: str, revision: str | None, version: int | str | None) -> "Spec":
@@ -230,6 +231,7 @@ def _without_address(kind: Kind, text: str) -> str:
 
 
 def _clean_ref(repo: str, ref: str) -> str:
+    ref = _ALIASES.get(ref, ref)
     if is_commit(ref.lower()):  # Anything shorter can be a branch or tag, whose case matters.
         return ref.lower()
     clauses = {"".join(clause.split()) for clause in ref.split(",")} - {""}

@@ -73,6 +73,7 @@ def _file_pin_lines(pin: FilesPin) -> Iterator[str]:
         "library-name": pin.library_name,
         "tags": [*pin.tags],
         "default-config": pin.default_config if isinstance(pin, DatasetPin) else None,
+        "shadowed": (isinstance(pin, MetricPin) and pin.is_shadowed) or None,
     }
     tables = {
         key: {path: str(blob) for path, blob in sorted(files.items())}

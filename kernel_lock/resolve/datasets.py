@@ -1,7 +1,8 @@
 """Data sets, as the resolver sees them."""
 
 import posixpath
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import copy
@@ -25,6 +26,8 @@ from kernel_lock.resolve.locate import commit_of
 from kernel_lock.text import closest, short_list
 
 _File = tuple[str, Blob]
+
+_COMPRESSION = re.compile(r"\.(gz|bz2|xz|zst|zstd|lz4)$")
 
 
 class DatasetCatalog(FilesCatalog[DatasetPin]):
@@ -56,23 +59,30 @@ class DatasetCatalog(FilesCatalog[DatasetPin]):
         pin = data_files.with_data(_listing_too(pin, listing.matching(unlisted)), entries)
         for entry in entries:
             _refuse_unloadable(pin, entry)
+            for glob in entry.data_files:
+                if (
+                    instead_of
+                    and not unmatched(instead_of, glob)
+                    and (error := unmatched(pin, glob))
+                ):
+                    raise error
         return pin
+
+    def warnings(self, pin: DatasetPin, choices: Choices) -> Iterator[str]:
+        for entry in self.request.declarations.datasets_at(pin.spec):
+            errors = (unmatched(pin, glob) for glob in entry.data_files)
+            yield from (f"{error.cause}; {error.remedy}" for error in errors if error)
 
     def _described(self, pin: DatasetPin, listing: "_Listing") -> DatasetPin:
         """Return a new pin with its configs, and with its commit's files if they are few."""
         first = [*islice(listing.matching(["**"]), limits.WHOLE_DATASET_FILES + 1)]
-        if len(first) <= limits.WHOLE_DATASET_FILES:
+        if len(first) <= limits.WHOLE_DATASET_FILES and all(is_safe_path(p) for p, _ in first):
             return with_configs(self.api, replace(_listing_too(pin, first), listed=None))
         paths = data_files.described_by(pin)
         pin = with_configs(self.api, _listing_too(pin, listing.matching(paths)))
-        # Whichever config is loaded, `datasets` looks at the first, and in each one's folder.
-        folders = (each for each in pin.configs.values() if isinstance(each, str))
-        configs = [data_files.first_config(pin), *folders]
-        globs = dict.fromkeys(glob for config in configs for glob in data_files.globs_of(config))
-        samples = dict(filter(None, map(listing.sample, globs)))
-        return replace(
-            _listing_too(pin, samples.items()), listed=paths, samples=(*sorted(samples),)
-        )
+        samples = _samples(pin, listing) if pin.configs else {}
+        pin = _listing_too(pin, samples.items())
+        return replace(pin, listed=paths, samples=tuple(sorted(samples)))
 
 
 class _Listing:
@@ -92,30 +102,66 @@ class _Listing:
                 (self._folders[key],) = tee(self._list(*key), 1)
             yield from (f for f in copy(self._folders[key]) if data_files.matches(f[0], [glob]))
 
-    def sample(self, glob: str) -> _File | None:
-        """Return a file of the most common format among the first that match."""
-        data = (file for file in self.matching([glob]) if data_files.is_data(file[0]))
-        files = [*islice(data, limits.FILES_SAMPLED)]
-        formats = Counter(posixpath.splitext(path)[1] for path, _ in files)
-        return max(files, key=lambda f: formats[posixpath.splitext(f[0])[1]], default=None)
-
     def _list(self, folder: str, recursive: bool) -> Iterator[_File]:
-        with suppress(FileNotThereError):
-            yield from self._api.files(
-                self._commit.repo, self._commit.id, folder, recursive=recursive
-            )
+        files = self._api.files(self._commit.repo, self._commit.id, folder, recursive=recursive)
+        with suppress(FileNotThereError):  # No such folder. On a later page, that is a failure.
+            yield from islice(files, 1)
+        yield from files
+
+
+def _samples(pin: DatasetPin, listing: _Listing) -> dict[str, Blob]:
+    """Return a few files from which `datasets` infers the same format as from the first config.
+
+    It takes the commonest format in each split, so the formats keep their order, and their ties.
+    """
+    config = data_files.first_config(pin)
+    found = islice(listing.matching(data_files.globs_of(config)), limits.FILES_PER_DATASET)
+    files = {path: blob for path, blob in found if is_safe_path(path) and data_files.is_data(path)}
+    samples: dict[str, Blob] = {}
+    for paths in data_files.splits_of(replace(pin, other_files=files), config).values():
+        formats = defaultdict(list)
+        for path in paths:
+            formats[_format_of(path)].append(path)
+        counts = sorted({*map(len, formats.values())})
+        for each in formats.values():
+            samples |= {path: files[path] for path in each[: counts.index(len(each)) + 1]}
+    return samples
+
+
+def _format_of(path: str) -> str:
+    name = _COMPRESSION.sub("", posixpath.basename(path).lower())
+    return name if name.startswith("metadata.") else posixpath.splitext(name)[1]
 
 
 def _listing_too(pin: DatasetPin, files: Iterable[_File]) -> DatasetPin:
-    more = dict(islice(files, limits.FILES_PER_DATASET + 1))
-    listing = {**pin.all_files, **{path: more[path] for path in more if is_safe_path(path)}}
-    if max(len(more), len(listing)) > limits.FILES_PER_DATASET:
-        raise KernelLockError(
-            f"the declared data of {pin.spec} has more files than the limit of "
-            f"{limits.FILES_PER_DATASET:,}",
-            "choose less with `--config` or `--data-files`, or name it in `unlocked-datasets`",
-        )
+    listing = dict(pin.all_files)
+    for path, blob in files:
+        listing[path] = blob
+        if not is_safe_path(path):
+            raise ForbiddenError(
+                f"{pin.spec} at {pin.short_commit} has the file {path!r}, which no cache can hold",
+                "choose data without it, with `--config` or `--data-files`",
+            )
+        if len(listing) > limits.FILES_PER_DATASET:
+            raise KernelLockError(
+                f"the declared data of {pin.spec} has more files than the limit of "
+                f"{limits.FILES_PER_DATASET:,}",
+                "choose less with `--config` or `--data-files`, or name it in `unlocked-datasets`",
+            )
     return replace(pin, files={}, other_files=listing)
+
+
+def unmatched(pin: DatasetPin, glob: str) -> ForbiddenError | None:
+    """Return the error for a declared glob that matches no file, or `None` if it matches one."""
+    if data_files.matching(paths := [*pin.all_files], [glob]):
+        return None
+    likely = closest(glob, paths[: limits.WHOLE_DATASET_FILES])
+    return ForbiddenError(
+        f"`{glob}` matches no file of {pin.spec} at {pin.short_commit}",
+        f"did you mean `{likely}`?"
+        if likely
+        else "give paths from its top, in which `*` stays in a folder and `**` crosses them",
+    )
 
 
 def _refuse_script(pin: DatasetPin, entries: Sequence[Dataset]) -> None:
@@ -124,16 +170,8 @@ def _refuse_script(pin: DatasetPin, entries: Sequence[Dataset]) -> None:
 
 
 def _refuse_unloadable(pin: DatasetPin, entry: Dataset) -> None:
-    """Raise if a declaration names no file, or data that can't be held to the lock."""
-    at, paths = f"{pin.spec} at {pin.short_commit}", [*pin.all_files]
-    for glob in entry.data_files:
-        if not data_files.matching(paths, [glob]):
-            likely = closest(glob, paths[: limits.WHOLE_DATASET_FILES])
-            remedy = "give paths from its top, in which `*` stays in a folder and `**` crosses them"
-            raise ForbiddenError(
-                f"`{glob}` matches no file of {at}",
-                f"did you mean `{likely}`?" if likely else remedy,
-            )
+    """Raise if a declared config has no file, or the data can't be held to the lock."""
+    at = f"{pin.spec} at {pin.short_commit}"
     configs = data_files.configs_of(pin)
     chosen = data_files.chosen_configs(pin, entry)
     if empty := [name for name in chosen if not data_files.files_of(pin, configs[name])]:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tomllib
 
 from dev.localhub import data
 from kernel_lock.lock.reader import read_lock
@@ -31,6 +32,7 @@ def publish(hub, mark):
     hub.publish("acme/zipped@main", {"README.md": card, **archives}, "dataset")
     files = data.pushed({name: splits(name) for name in ("en", "fr", "de")}, shards=2, default="en")
     extra = {f"extra/{name}.jsonl": lines(name) for name in "ab"}
+    extra["extra/more.zip"] = archives["first.zip"]
     return hub.publish(f"{NAME}@main", files | extra, "dataset")
 
 
@@ -56,7 +58,7 @@ def python(request):
 def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, hub):
     commit = box.variables["PINNED"] = publish(hub, "first")
     box.cli("add", "--dataset", NAME, "--dataset", "acme/bare")
-    box.cli("add", "--dataset", NAME, "--config", "fr", "--data-files", "extra/*.jsonl")
+    box.cli("add", "--dataset", NAME, "--config", "fr", "--data-files", "extra/*")
     box.cli("add", "--dataset", "acme/zipped", "--config", "second")
     assert not box.cache.exists()
     reference, node = box.elsewhere("stock"), box.elsewhere("node")
@@ -108,6 +110,7 @@ def test_a_failure_never_leads_to_the_newest_prepared_rows(notes):
 
 
 def test_prepared_rows_are_made_once_and_again_after_a_change(notes):
+    notes.variables["HF_DATASETS_CACHE"] = "../.cache/huggingface/datasets"
     assert notes.job(TEXTS).out.strip() == FIRST
     (arrow,) = notes.folder.glob(".cache/huggingface/datasets/**/*-train.arrow")
     made = arrow.stat().st_ino
@@ -119,6 +122,25 @@ def test_prepared_rows_are_made_once_and_again_after_a_change(notes):
     assert job.out.strip() == FIRST and "was moved to" in job.err
     (kept,) = notes.folder.glob(".cache/**/set-aside/**/*-train.arrow")
     assert kept.read_bytes() == edited
+
+
+def test_pictures_are_read_from_verified_files_only(python, box, hub):
+    archive = data.zipped({f"{name}.png": data.picture(n) for n, name in enumerate("ab")})
+    hub.publish("acme/packed@main", {"train.zip": archive}, "dataset")
+    hub.publish("acme/loose@main", {"train/a.png": data.picture(2)}, "dataset")
+    box.cli("add", "--dataset", "acme/packed", "--dataset", "acme/loose")
+    box.python = python
+    code = """
+        import datasets
+        for name in ("acme/packed", "acme/loose"):
+            rows = datasets.load_dataset(name, download_config=datasets.DownloadConfig())["train"]
+            print(*(row["image"].getpixel((0, 0)) for row in rows), end=" ")
+    """
+    assert box.job(code).out == "0 1 2 "
+    for unpacked in box.folder.glob(".cache/**/b.png"):
+        unpacked.write_bytes(data.picture(9))
+    next(box.cache.glob("*/snapshots/*/train/a.png")).write_bytes(data.picture(9))
+    assert box.job(code, HF_HUB_CACHE=box.folder / "another").out == "0 1 2 "
 
 
 def test_a_lock_leaves_alone_the_kinds_that_it_lacks_and_what_it_allows(notes, hub):
@@ -185,20 +207,60 @@ def test_the_record_of_what_ran_and_the_api_name_the_commit(notes):
     assert (event["event"], event["spec"], event["commit"]) == ("dataset", f"{NAME}@main", commit)
 
 
-def test_one_config_of_a_huge_repository_is_listed_and_no_other_is_cut_short(python, box, hub):
-    def config(name):
-        return {"config_name": name, "data_files": f"all/{name}-*"}
+def test_a_builder_is_recorded_by_its_config_and_as_it_is_used(box, hub):
+    publish(hub, "first")
+    code = f"""if True:
+        import datasets
+        datasets.load_dataset_builder({NAME!r}, "fr").download_and_prepare()
+        datasets.get_dataset_split_names({NAME!r}, "de")
+    """
+    box.cli("run", "--record", "--files", box.python, "-c", code)
+    assert tomllib.loads(box.pyproject.read_text())["tool"]["kernel-lock"]["datasets"] == [
+        {"name": NAME, "configs": ["fr"]},
+        {"name": NAME, "configs": ["de"], "streaming": True},
+    ]
 
-    huge = dict.fromkeys((f"all/big-{n}.jsonl" for n in range(5_000)), b'{"text": "big"}\n')
-    small = {
-        f"all/{name}-{n}.jsonl": data.json_lines(data.rows(f"{name} {n}", 1))
-        for name in "ab"
-        for n in range(2)
-    }
-    card = data.card(*map(config, ("big", "a", "b")))
-    hub.publish("acme/corpus@main", {"README.md": card, **huge, **small}, "dataset")
-    box.cli("add", "--dataset", "acme/corpus", "--config", "a")
-    box.cli("add", "--dataset", "acme/corpus", "--config", "b", "--streaming")
+
+def test_an_edit_of_the_locked_card_does_not_undo_a_newer_one(notes, hub):
+    code = f"""
+        import huggingface_hub.repocard as cards
+        cards.upload_file = lambda **_: print("pushed")
+        cards.RepoCard.validate = lambda *_, **__: None
+        cards.DatasetCard.load({NAME!r}).push_to_hub({NAME!r})
+    """
+    assert notes.job(code).out == "pushed\n"
+    hub.publish(f"{NAME}@main", {"README.md": data.card(license="other")}, "dataset")
+    assert "which pushing it would undo" in notes.job(code, status=1).err
+
+
+def test_a_lock_that_is_activated_late_is_not_served_the_listings_of_the_head(notes, hub):
+    hub.publish(f"{NAME}@main", {"en/train-00000-of-00002.parquet": b"short"}, "dataset")
+    code = f"""if True:
+        import huggingface_hub, kernel_lock
+        for step in (int, kernel_lock.activate):
+            step()
+            print(len(huggingface_hub.HfFileSystem().glob("datasets/{NAME}/en/*")))
+    """
+    assert notes.start(notes.python, "-c", code).finish().out == "1\n4\n"
+
+
+def test_of_a_huge_repository_a_job_gets_whole_configs_or_a_refusal(python, box, hub):
+    def lines(name):
+        return data.json_lines(data.rows(name, 1))
+
+    # Each shard is there in two formats, of which `datasets` prefers the one that is listed last.
+    shards = (f"all/big-{n}.{suffix}" for n in range(1_100) for suffix in ("csv", "jsonl"))
+    files = dict.fromkeys(shards, b"text\nbig\n")
+    files |= {f"all/{name}-{n}.jsonl": lines(f"{name} {n}") for name in "ab" for n in range(2)}
+    files |= {f"{name}/{s}.jsonl": lines(f"{name} {s}") for name in "cd" for s in ("train", "test")}
+    card = data.card(
+        *({"config_name": name, "data_files": f"all/{name}-*"} for name in ("big", "a", "b")),
+        *({"config_name": name, "data_dir": name} for name in "cd"),
+    )
+    hub.publish("acme/corpus@main", {"README.md": card, **files}, "dataset")
+    add = ("add", "--dataset", "acme/corpus")
+    box.cli(*add, "--config", "a", "--config", "c", "--data-files", "d/train*")
+    box.cli(*add, "--config", "b", "--streaming")
     assert box.lock.stat().st_size < 10_000
     box.cli("check", HF_HUB_OFFLINE=1)
     box.cli("sync")
@@ -206,20 +268,34 @@ def test_one_config_of_a_huge_repository_is_listed_and_no_other_is_cut_short(pyt
     box.python = python
     code = """
         import datasets, huggingface_hub
-        for name, files in [("a", None), ("b", None), ("big", None), (None, "all/*1.jsonl")]:
+        configs = [{"name": name} for name in ("a", "b", "c", "d", "big")]
+        for choice in [*configs, {"data_files": "all/*1.jsonl"}, {"data_dir": "all"}]:
             try:
-                options = {"data_files": files, "split": "train", "streaming": True}
-                rows = datasets.load_dataset("acme/corpus", name, **options)
-                print([row["text"] for row in rows])
+                splits = datasets.load_dataset("acme/corpus", streaming=True, **choice)
+                print([row["text"] for rows in splits.values() for row in rows])
             except BaseException as error:
-                print(error.remedy)
+                print(error.remedy.removeprefix("run `kernel-lock add --dataset acme/corpus "))
         print(huggingface_hub.dataset_info("acme/corpus").siblings)
     """
     assert box.job(code).out.splitlines() == [
         "['a 0 0', 'a 1 0']",
         "['b 0 0', 'b 1 0']",
-        "run `kernel-lock add --dataset acme/corpus --config big`",
-        "run `kernel-lock add --dataset acme/corpus --data-files 'all/*1.jsonl'`",
+        "['c train 0', 'c test 0']",
+        "--config d`",
+        "--config big`",
+        "--data-files 'all/*1.jsonl'`",
+        "--data-files 'all/**'`",
         "None",
     ]
-    assert hub.take_counts()["api"] == 0
+    assert not [each.path for each in hub.requests if each.kind == "api"]
+
+
+def test_data_that_cannot_be_listed_whole_is_not_locked(box, hub):
+    files = {"odd/a\\b.jsonl": b"{}", **{f"all/{n}.jsonl": b"{}" for n in range(8)}}
+    hub.publish("acme/corpus@main", files, "dataset")
+    add = ("add", "--dataset", "acme/corpus", "--data-files")
+    assert "which no cache can hold" in box.refused(*add, "odd/*")
+    box.limits(FILES_PER_DATASET=8)
+    box.cli(*add, "all/[0-5]*", "--data-files", "all/[2-7]*")
+    (pin,) = read_lock(box.lock).datasets.values()
+    assert len(pin.files) == 8

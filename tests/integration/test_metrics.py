@@ -48,3 +48,27 @@ def test_a_bare_name_means_the_space_and_the_tag_that_evaluate_takes(box, hub):
     node = box.elsewhere("node")
     node.cli("sync", "--from", box.folder / "job.tar")
     assert node.job(SCORE, HF_HUB_OFFLINE=1).out == expected == "3.5\n"
+
+
+def test_a_bare_name_never_means_a_space_that_evaluate_would_pass_over(box, hub):
+    for bonus, publisher in enumerate(("evaluate-metric", "evaluate-comparison", "acme")):
+        hub.publish(f"{publisher}/matches@main", data.metric("matches", bonus), "space")
+    box.cli("add", "--metric", "evaluate-comparison/matches", "--metric", "acme/matches")
+    assert box.cli("run", "--record", box.python, "-c", SCORE).out == "0.5\n"
+    assert len(read_lock(box.lock).metrics) == 3
+
+
+def test_code_from_another_host_is_named_and_serves_offline_once_it_was_fetched(box, hub):
+    files = data.metric("matches")
+    hub.publish("acme/elsewhere@main", {"scoring.py": files.pop("scoring.py")}, "model")
+    url = f"{hub.url}/acme/elsewhere/resolve/main/scoring.py"
+    files["matches.py"] = files["matches.py"].replace(
+        b"t score", f"t score  # From: {url}".encode()
+    )
+    hub.publish(f"{SPACE}@main", files, "space")
+    assert f"also runs code from {url}" in box.cli("add", "--metric", "matches").err
+    box.job(SCORE)
+    hub.stop()
+    code = f"{SCORE}evaluate.config.DOWNLOADED_EVALUATE_PATH = 'empty'{SCORE}"
+    job = box.job(code, status=1, HF_HUB_OFFLINE=1)
+    assert job.out == "0.5\n" and f"needs {url}, which is not in the lock" in job.err

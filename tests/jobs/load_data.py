@@ -15,6 +15,8 @@ NAME = "acme/notes"
 COMMIT = os.environ.get("COMMIT")
 FOLDER = f"hf://datasets/{NAME}{f'@{COMMIT}' if COMMIT else ''}"
 URL = f"{os.environ['HF_ENDPOINT']}/datasets/{NAME}/resolve/{COMMIT or 'main'}"
+ARCHIVE = f"{FOLDER}/extra/more.zip"
+OTHER_SPLITS = {"verification_mode": "no_checks"}  # Stock 3.6 would expect those of the card.
 SHARD = "en/train-00000-of-00002.parquet"
 
 
@@ -53,16 +55,22 @@ WAYS = {
     "commit": lambda: load_dataset(NAME, revision=os.environ["PINNED"]),
     "slice": lambda: load_dataset(NAME, split="train[1:3]"),
     "map": lambda: load_dataset(NAME, split="train").map(shouted),
-    "data_files": lambda: load_dataset(NAME, data_files={"x": "extra/*.jsonl"}),
+    "data_files": lambda: load_dataset(NAME, data_files={"x": "extra/*.jsonl"}, **OTHER_SPLITS),
     "data_dir": lambda: load_dataset(NAME, data_dir="fr"),
     "hf path": lambda: load_dataset("json", data_files=f"{FOLDER}/extra/*.jsonl"),
     "url": lambda: load_dataset("parquet", data_files=f"{URL}/{SHARD}"),
+    "in archive": lambda: load_dataset("json", data_files=f"zip://*.jsonl::{ARCHIVE}"),
+    "hf_hub_url": lambda: [
+        huggingface_hub.hf_hub_url(NAME, SHARD, repo_type="dataset", revision=COMMIT)
+    ],
     "from_parquet": lambda: datasets.Dataset.from_parquet(f"{FOLDER}/{SHARD}"),
     "pandas": lambda: with_pandas(SHARD),
     "pandas folder": lambda: with_pandas("fr"),
     "snapshot": downloaded,
     "streaming": lambda: load_dataset(NAME, streaming=True),
-    "streaming path": lambda: load_dataset("json", data_files=f"{FOLDER}/extra/*", streaming=True),
+    "streaming path": lambda: load_dataset(
+        "json", data_files=f"{FOLDER}/extra/?.*", streaming=True
+    ),
     "num_proc": lambda: load_dataset(NAME, "fr", num_proc=2, download_mode="force_redownload"),
     "forked workers": lambda: in_workers("fork"),
     "spawned workers": lambda: in_workers("spawn"),

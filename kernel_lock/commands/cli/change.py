@@ -16,7 +16,12 @@ from kernel_lock.project.discovery import find_project
 from kernel_lock.project.entries import Package, typed_entries
 from kernel_lock.project.script_header import refuse_script_settings
 from kernel_lock.resolve.change import operations
-from kernel_lock.resolve.change.data import data_to_remove, declare_dataset, declare_metric
+from kernel_lock.resolve.change.data import (
+    data_to_remove,
+    declare_dataset,
+    declare_metric,
+    refuse_unmatched,
+)
 from kernel_lock.resolve.change.draft import Draft
 from kernel_lock.resolve.change.recorded import declare_recorded, names_a_report, read_requests
 from kernel_lock.resolve.change.update import update
@@ -119,7 +124,7 @@ def add_command(
     def add(draft: Draft) -> Draft:
         draft = declare_recorded(draft, requests) if requests else draft
         draft = reduce(declare_metric, metrics, reduce(declare_dataset, data, draft))
-        return operations.add(draft, names, entries, need, asker)
+        return refuse_unmatched(operations.add(draft, names, entries, need, asker), data)
 
     change_project(project, add, dry_run, python=python, exclude_newer=exclude_newer, create=True)
 

@@ -31,7 +31,7 @@ from kernel_lock.settings import Settings
 _UNLISTED = "**/.not-listed"
 
 _is_locked = ContextVar("is_locked", default=False)
-"""Whether the library is working out how to load a locked data set."""
+"""Whether the library is at work on locked data."""
 _step: ContextVar[Literal["format", "configs"] | None] = ContextVar("step", default=None)
 """The part of that work, if it looks at files that may not be the ones to load."""
 
@@ -46,7 +46,8 @@ def patch_datasets(module: ModuleType, current: CurrentAnswers) -> None:
         everywhere.require("resolve_pattern", loads.resolve_pattern, "pattern", "base_path")
         everywhere.require("dataset_module_factory", loads.find_module, "path", "revision")
         patcher.require("increase_load_count", loads.count_unless_locked)
-        patcher.require("_raise_if_offline_mode_is_enabled", _unless_locked)
+        everywhere.require("_raise_if_offline_mode_is_enabled", _unless_locked)
+        everywhere.require("get_from_cache", loads.copy_out_of_archive, "url")
         patcher.require("CachedDatasetModuleFactory", _refuse_newest_rows)
         patcher.require("create_builder_configs_from_metadata_configs", _describe_configs)
         patch_builder(module.DatasetBuilder, current)
@@ -148,6 +149,14 @@ class _Loads:
         if pin and address.revision != pin.commit:
             call["pattern"] = address.at(pin.commit)
         return original(**call)
+
+    def copy_out_of_archive(self, original: Original, call: Arguments) -> Any:
+        """Allow `zip://…::hf://…` offline, which the library takes for a file on another host."""
+        address = Address.parse(str(call["url"]))
+        answers = address and answers_for(self._current, address.repo_type, address.name)
+        is_locked = address and answers and answers.pin(address.name, address.revision)
+        with _setting(_is_locked, bool(is_locked)):
+            return original(**call)
 
     def count_unless_locked(self, original: Original, call: Arguments) -> Any:
         """Send no download count. For an `hf://` path it would be one for `json` or `parquet`."""

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any, cast
 from urllib.parse import unquote
 
-from kernel_lock.errors import file_errors
+from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hook.data_answers import MetricAnswers
 from kernel_lock.hook.fetching import DownloadOptions
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers
@@ -78,10 +78,25 @@ def _locked_file(original: Original, call: Arguments) -> Any:
     pin, folder = loading
     _, is_locked, path = str(call["url_or_filename"]).partition(f"/resolve/{pin.commit}/")
     if not is_locked:
-        return original(**call)
+        return _external_file(pin, original, call)
     if unquote(path) not in pin.files:
         raise FileNotFoundError(f"{pin.spec} has no file {path} at {pin.short_commit}")
     return str(folder / unquote(path))
+
+
+def _external_file(pin: MetricPin, original: Original, call: Arguments) -> Any:
+    """Get code from another host once, and keep to that copy, so that it also serves offline."""
+    download = call["download_config"].copy()
+    download.use_etag = False
+    try:
+        return original(**{**call, "download_config": download})
+    except OSError as error:
+        raise KernelLockError(
+            f"{pin.spec.title} needs {call['url_or_filename']}, which is not in the lock, "
+            f"and can't be fetched: {error}",
+            "load the metric once under the lock where that host can be reached, "
+            "and bring along HF_HOME's `evaluate` folder",
+        ) from None
 
 
 def _unless_locked(original: Original, call: Arguments) -> Any:

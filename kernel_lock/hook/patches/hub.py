@@ -39,7 +39,7 @@ def check_layout(package: ModuleType, current: CurrentAnswers) -> None:
 
 
 def patch_file_download(module: ModuleType, current: CurrentAnswers) -> None:
-    _route(module, ["hf_hub_download", "try_to_load_from_cache"], current)
+    _route(module, ["hf_hub_download", "hf_hub_url", "try_to_load_from_cache"], current)
 
 
 def patch_snapshot_download(module: ModuleType, current: CurrentAnswers) -> None:

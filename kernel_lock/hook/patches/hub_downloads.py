@@ -86,6 +86,11 @@ def try_to_load_from_cache(answers: Answers, original: Original, call: Arguments
     return f"{answers.folder(pin, [path], download)}/{path}"
 
 
+def hf_hub_url(answers: Answers, original: Original, call: Arguments) -> Any:
+    """Name the pinned commit in an address, which the caller may give to any HTTP client."""
+    return _as_stock(answers, original, call)
+
+
 def get_cached_repo_tree(answers: Answers, original: Original, call: Arguments) -> Any:
     from huggingface_hub.hf_api import RepoFile
 
@@ -152,8 +157,10 @@ def _needed(pin: FilesPin, matched: Collection[str], patterns: Sequence[str]) ->
 def _as_glob(pattern: str) -> str:
     """Return a glob that covers one of `allow_patterns`, in which `*` crosses folders."""
     start = re.split(r"[*?\[]", pattern)[0]
-    is_one_file = start == pattern and not pattern.endswith("/")
-    return pattern if is_one_file else posixpath.join(posixpath.dirname(start), "**")
+    if start == pattern and not pattern.endswith("/"):
+        return pattern
+    suffix = re.search(r"\.\w+$", pattern)
+    return posixpath.join(posixpath.dirname(start), f"**/*{suffix[0]}" if suffix else "**")
 
 
 def _revision(call: Arguments) -> str | None:

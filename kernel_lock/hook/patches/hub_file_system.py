@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 from contextvars import ContextVar
+from glob import escape
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for, any_answers
+from kernel_lock.hook.patches.patcher import Arguments
 
 if TYPE_CHECKING:
     from kernel_lock.hook.answers import Answers
@@ -81,45 +83,42 @@ def _patch_listing(file_system: Any, current: CurrentAnswers) -> None:
     """Keep `info` and `glob` from listing whole folders of a data set that is listed in part."""
     info, glob = file_system.info, file_system.glob
 
-    def partly_listed(system: Any, path: str, revision: str | None) -> _Locked | None:
-        locked = (
-            _locked(current, system.resolve_path(path, revision)) if current("dataset") else None
-        )
+    def listed(system: Any, path: str, options: Arguments) -> _Locked | None:
+        if not current("dataset") or options.get("expand_info"):
+            return None
+        locked = _locked(current, system.resolve_path(path, options.get("revision")))
         return None if locked is None or locked.pin.lists_whole_commit else locked
 
     @functools.wraps(info)
-    def locked_info(
-        system: Any, path: str, refresh: bool = False, revision: str | None = None, **options: Any
-    ) -> Any:
-        refresh = refresh or bool(partly_listed(system, path, revision))  # It then asks by name.
-        return info(system, path, refresh=refresh, revision=revision, **options)
+    def locked_info(system: Any, path: str, *args: Any, **options: Any) -> Any:
+        if not args and (locked := listed(system, path, options)):
+            answers, pin, place = locked
+            name = place.path_in_repo
+            if pin.blob(name) or any(each.startswith(f"{name}/") for each in pin.all_files):
+                return _details(locked, name)
+            if name and answers.lists_all(pin, escape(name)):
+                raise FileNotFoundError(path)
+        return info(system, path, *args, **options)
 
     @functools.wraps(glob)
     def locked_glob(system: Any, path: str, maxdepth: int | None = None, **options: Any) -> Any:
-        locked = None if maxdepth else partly_listed(system, path, options.get("revision"))
-        if (found := locked and _listed_matches(locked)) is None:
+        locked = None if maxdepth else listed(system, path, options)
+        if not (locked and locked.answers.lists_all(locked.pin, locked.place.path_in_repo)):
             return glob(system, path, maxdepth=maxdepth, **options)
+        from kernel_lock.lock.file_sets import folders_above
+        from kernel_lock.project.data_files import matching
+
+        files = locked.pin.all_files
+        paths = matching(sorted({*files, *folders_above(files)}), [locked.place.path_in_repo])
+        found = {each["name"]: each for each in (_details(locked, path) for path in paths)}
         return found if options.get("detail") else [*found]
 
     file_system.info, file_system.glob = locked_info, locked_glob
 
 
-def _listed_matches(locked: _Locked) -> dict[str, dict[str, Any]] | None:
-    from kernel_lock.lock.file_sets import folders_above
-    from kernel_lock.project.data_files import matching
-
-    answers, pin, place = locked
-    if not answers.lists_all(pin, place.path_in_repo):
-        return None
-    top, files = _top_of(place), pin.all_files
-    return {
-        f"{top}/{path}": {
-            "name": f"{top}/{path}",
-            "size": files[path].size if path in files else 0,
-            "type": "file" if path in files else "directory",
-        }
-        for path in matching(sorted({*files, *folders_above(files)}), [place.path_in_repo])
-    }
+def _details(locked: _Locked, path: str) -> dict[str, Any]:
+    name, blob = f"{_top_of(locked.place)}/{path}", locked.pin.blob(path)
+    return {"name": name, "size": blob.size if blob else 0, "type": "file" if blob else "directory"}
 
 
 def _top_of(place: Any) -> str:

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from kernel_lock.errors import KernelLockError
+from kernel_lock.lock.metrics import metric_for
 from kernel_lock.lock.pins import DatasetPin
 from kernel_lock.lock.spec import Kind, Spec
 from kernel_lock.project import data_files
 from kernel_lock.project.data_entries import Dataset
 from kernel_lock.project.declarations import Declarations
 from kernel_lock.resolve.change.draft import Draft
+from kernel_lock.resolve.datasets import unmatched
 from kernel_lock.resolve.metrics import find_metric
 from kernel_lock.text import suggest
 
@@ -39,9 +41,20 @@ def _covers(pin: DatasetPin, old: Dataset, new: Dataset) -> bool:
     return has_configs and {*new.data_files} <= {*old.data_files}
 
 
+def refuse_unmatched(draft: Draft, typed: Iterable[Dataset]) -> Draft:
+    """Return the resolved draft, or raise if one of the typed globs matches no file."""
+    for entry in typed:
+        for each in entry.data_files:
+            if error := unmatched(draft.new.datasets[entry.spec], each):
+                raise error
+    return draft
+
+
 def declare_metric(draft: Draft, text: str) -> Draft:
     """Declare the Space that `evaluate.load(text)` takes. One that is declared needs no Hub."""
-    if _named(Kind.METRIC, text, draft.declarations):
+    name, _, ref = text.strip().partition("@")
+    pin = metric_for(draft.start.lock, name, ref or None)
+    if pin and pin.spec in draft.declarations.metrics:
         return draft
     return draft.with_declarations(draft.declarations.with_metric(find_metric(draft.api, text)))
 
@@ -53,18 +66,59 @@ def record_dataset(draft: Draft, asked: Dataset) -> Draft:
         pin = draft.start.lock.datasets[asked.spec]
     assert isinstance(pin, DatasetPin)
     asked = replace(asked, spec=pin.spec)
-    if not data_files.provides(pin, asked):
-        singly = {each: replace(asked, configs=(), data_files=(each,)) for each in asked.data_files}
-        new = [each for each, entry in singly.items() if not data_files.provides(pin, entry)]
-        draft = declare_dataset(draft, replace(asked, data_files=_by_folder(new)))
+    if data_files.provides(pin, asked):
+        return draft.resolve()
+    asked = _with_whole_configs(pin, asked)
+    lacking = _less_provided(pin, replace(asked, configs=())).data_files
+    draft = declare_dataset(draft, replace(asked, data_files=_by_folder(pin, lacking)))
+    if not asked.streaming:
+        draft = _without_needless_streaming(draft.resolve_and_continue(), pin.spec)
     return draft.resolve()
 
 
-def _by_folder(globs: Collection[str]) -> tuple[str, ...]:
-    """Return the globs, with `folder/*` in place of many paths that lie in it."""
+def _with_whole_configs(pin: DatasetPin, asked: Dataset) -> Dataset:
+    """Name a config in place of all its paths, so that the entry follows its shards."""
+    paths = {*asked.data_files}
+    for name, config in data_files.configs_of(pin).items() if len(paths) > 1 else ():
+        if {*map(glob.escape, data_files.files_of(pin, config))} == paths:
+            return replace(asked, configs=(name,), data_files=())
+    return asked
+
+
+def _less_provided(pin: DatasetPin, entry: Dataset) -> Dataset:
+    """Return an entry with those of its configs and globs that the pin doesn't yet provide."""
+
+    def lacks(configs: tuple[str, ...] | None, globs: tuple[str, ...] = ()) -> bool:
+        return not data_files.provides(pin, replace(entry, configs=configs, data_files=globs))
+
+    if entry.configs is None:
+        return entry if lacks(None) else replace(entry, configs=())
+    return replace(
+        entry,
+        configs=tuple(name for name in entry.configs if lacks((name,))),
+        data_files=tuple(each for each in entry.data_files if lacks((), (each,))),
+    )
+
+
+def _without_needless_streaming(draft: Draft, spec: Spec) -> Draft:
+    """Drop from a streaming entry what is now carried, as after a job's look at the splits."""
+    pin, entries = draft.new.datasets[spec], []
+    for entry in draft.declarations.datasets:
+        if entry.identity != (spec, True):
+            entries.append(entry)
+        elif not (rest := _less_provided(pin, replace(entry, streaming=False))).is_empty:
+            entries.append(replace(rest, streaming=True))
+    return draft.with_declarations(replace(draft.declarations, datasets=tuple(entries)))
+
+
+def _by_folder(pin: DatasetPin, globs: Collection[str]) -> tuple[str, ...]:
+    """Return the globs, with `folder/*` in place of many paths that lie in it, or of all."""
     sizes = Counter(posixpath.dirname(each) for each in globs if not glob.has_magic(each))
+    whole = Counter(map(posixpath.dirname, pin.all_files)) if pin.lists_whole_commit else Counter()
     crowded = [
-        posixpath.join(name, "*") for name, size in sizes.items() if size > _FILES_PER_FOLDER
+        posixpath.join(name, "*")
+        for name, size in sizes.items()
+        if size > _FILES_PER_FOLDER or 1 < size == whole[name]
     ]
     kept = (each for each in globs if glob.has_magic(each) or not data_files.matches(each, crowded))
     return (*kept, *crowded)
