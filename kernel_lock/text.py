@@ -56,11 +56,11 @@ def filled_columns(rows: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def byte_size(size: float) -> str:
-    for unit in ("B", "kB", "MB"):
+    for unit in ("B", "kB", "MB", "GB"):
         if size < 1000:
             return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
-    return f"{size:.1f} GB"
+    return f"{size:.1f} TB"
 
 
 def closest(word: str, choices: Iterable[object], cutoff: float = 0.7) -> str | None:

@@ -24,7 +24,7 @@ from kernel_lock.text import byte_size, count, filled_columns, plain
 from kernel_lock.util.progress import LoggedProgress, Progress, Task
 
 _CELL_COLOURS = {"yes": "green", "damaged": "red", "no-build": "yellow", "partly": "yellow"}
-_NAME_COLUMNS = ("Kernel", "Model", "Name")
+_NAME_COLUMNS = ("Kernel", "Model", "Data set", "Metric", "Name")
 
 _EXIT_PROBLEM = 1
 _HINTED_COMMAND = re.compile(r"kernel-lock (?P<name>[a-z]+)(?P<rest>[^`]*`)")
