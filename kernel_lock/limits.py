@@ -40,9 +40,13 @@ GIT_IDLE_PACKETS = 10_000
 LARGE_FILE_BYTES = 64 << 20
 FAST_BYTES_PER_SECOND = 150e6
 WARM_UP_SECONDS = 0.5
-# Ranges wait in memory for those before them, so these two bound a download's memory.
-RANGE_BYTES = 6 << 20
-RANGES_AT_ONCE = 4
+# All the downloads of a process share the connections. A range waits in memory for those before
+# it, so these two bound that memory.
+CONNECTIONS = 28
+RANGE_BYTES = 4 << 20
+AHEAD_SECONDS = 4.0  # a file's ranges in flight hold what it receives in this time
+FEWEST_RANGES = 4  # however little that is
+BUSY_CORES = 2  # a process that uses these, or half of all, gains nothing from more connections
 RANGE_ATTEMPTS = 3  # before the file is read from the top
 RANGE_SETUP_SECONDS = 2.0  # allowed for connecting, when a first range is timed
 
@@ -50,9 +54,8 @@ RANGE_SETUP_SECONDS = 2.0  # allowed for connecting, when a first range is timed
 SPECS_AT_ONCE = 8
 REPOS_AT_ONCE = 4
 SMALL_FILES_AT_ONCE = 20  # as many connections as the Hub's session keeps alive
-LARGE_FILES_AT_ONCE = 8
+FEW_FILES_AT_ONCE = 8  # as stock, for a server that refuses more, and for Xet
 BUNDLE_FILES_AT_ONCE = 4
-BUFFERED_DOWNLOADS = 1  # of a process, that may spend memory on reading ahead and on ranges
 JOINED_BYTES = 512 << 10  # hashed and written at once: each smaller piece would wait for the GIL
 BROADCAST_BYTES = 8 << 20  # one message between ranks
 

@@ -1,5 +1,6 @@
 """Ways to spoil a reply, for `LocalHub.fault`."""
 
+import math
 import re
 import threading
 import time
@@ -105,6 +106,29 @@ def capped_ranges(most: int) -> Effect:
         return capped
 
     return on_ranges(cap)
+
+
+class Crowd:
+    """A fault that holds each reply for a while, and refuses those beyond `most` at once."""
+
+    def __init__(self, seconds: float, most: float = math.inf) -> None:
+        self._seconds = seconds
+        self._most = most
+        self._held = 0
+        self._mutex = threading.Lock()
+        self.peak = 0
+        """The most replies that were held at once."""
+
+    def __call__(self, reply: Reply) -> Reply:
+        with self._mutex:
+            if self._held >= self._most:
+                return Reply.of(b"", 503)
+            self._held += 1
+            self.peak = max(self.peak, self._held)
+        time.sleep(self._seconds)
+        with self._mutex:
+            self._held -= 1
+        return reply
 
 
 class Stall:

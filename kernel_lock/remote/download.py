@@ -4,29 +4,30 @@ The Hub signs a large file's URL for the range that was asked for. So the Hub is
 for the whole file, and ranges go straight to where that led. They spend none of its quota.
 """
 
-import importlib
-import ssl
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
 from functools import partial
-from typing import Any, NoReturn
 
 from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.log import logger
+from kernel_lock.remote import connections
 from kernel_lock.remote.errors import (
     RefusedError,
     StalledError,
     StorageRefusedError,
     TransientError,
 )
+from kernel_lock.remote.gather import gather_reads
 from kernel_lock.remote.http import Client, Response, default_timeout, origin, refuse_html
 from kernel_lock.remote.sink import WrongBytesError
-from kernel_lock.util.parallel import parallel_map, read_ahead
+from kernel_lock.util.parallel import in_background, read_ahead
 
 _NOT_IMPLEMENTED = 501
-_buffers = threading.Semaphore(limits.BUFFERED_DOWNLOADS)
+_reading_ahead = threading.Lock()  # It takes memory, and gains little beside other downloads.
 
 
 class SpeedUp:
@@ -40,8 +41,10 @@ class SpeedUp:
         return self._failed_at.isdisjoint(places)
 
     def give_up(self, place: str, reason: Exception) -> None:
-        self._failed_at.add(place)
-        logger.info("no %s (%s); going on without", self._name, getattr(reason, "cause", reason))
+        if self.may_work(place):
+            self._failed_at.add(place)
+            cause = getattr(reason, "cause", reason)
+            logger.info("no %s (%s); going on without", self._name, cause)
 
 
 GIT = SpeedUp("batch fetch")
@@ -52,6 +55,38 @@ PARALLEL_RANGES = SpeedUp("parallel ranges")
 
 class _NoRangeError(Exception):
     """The server won't serve this range, though it may serve the whole file."""
+
+
+class _Progress:
+    """How far a download has come, and how fast."""
+
+    def __init__(self, start: int) -> None:
+        self.position = start
+        self.restart()
+
+    def restart(self) -> None:
+        """Measure the speed anew from here."""
+        self._start, self.stopwatch = self.position, connections.Stopwatch()
+
+    def counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self.position += len(chunk)
+            yield chunk
+
+    @property
+    def bytes_per_second(self) -> float:
+        return (self.position - self._start) / self.stopwatch.seconds
+
+    @property
+    def is_slow(self) -> bool:
+        seconds = self.stopwatch.seconds - limits.WARM_UP_SECONDS
+        return self.position - self._start < seconds * limits.FAST_BYTES_PER_SECOND
+
+    @property
+    def useful_ranges(self) -> float:
+        """How many ranges to have in flight. On a slow link, more would only delay the first."""
+        ahead = self.bytes_per_second * limits.AHEAD_SECONDS
+        return max(limits.FEWEST_RANGES, ahead / limits.RANGE_BYTES)
 
 
 class FileDownload:
@@ -73,51 +108,48 @@ class FileDownload:
             return chunks
         return _joined(chunks) if one_connection else self._large(_joined(chunks), start)
 
-    def _large(self, chunks: Iterator[bytes], position: int) -> Iterator[bytes]:
-        """Yield a large file's bytes from one connection, and in parallel ranges if that is slow.
-
-        Ranges need buffers, so they are considered only once no other download holds those.
-        """
-        while not _buffers.acquire(blocking=False):
-            if (chunk := next(chunks, None)) is None:
-                return
-            yield chunk
-            position += len(chunk)
+    def _large(self, chunks: Iterator[bytes], start: int) -> Iterator[bytes]:
+        """Yield a large file's bytes from one connection, and in ranges if that is slow."""
+        progress = _Progress(start)
+        is_complete = yield from self._while_fast(chunks, progress)
+        del chunks  # Closes their connection, once its reader has let go of it.
+        if is_complete:
+            return
         try:
-            rest = yield from self._while_fast(chunks, position)
-            del chunks  # Closes their connection, once its reader has let go of it.
-            yield from () if rest is None else self._in_parallel(rest)
-        finally:
-            _buffers.release()
+            yield from progress.counted(self._in_parallel(progress))
+        except (_NoRangeError, UnavailableError) as error:
+            PARALLEL_RANGES.give_up(self._server, error)
+        if progress.position < self._size:
+            yield from _joined(self._span(progress.position, self._size))
 
     def _while_fast(
-        self, chunks: Iterator[bytes], start: int
-    ) -> Generator[bytes, None, int | None]:
-        """Yield the chunks of one connection for as long as it is fast.
+        self, chunks: Iterator[bytes], progress: _Progress
+    ) -> Generator[bytes, None, bool]:
+        """Yield the chunks of one connection while it is fast, and return whether that was all.
 
-        Return the offset at which parallel ranges take over, or `None` if the file is complete. The
-        connection is given up only after a trial range has arrived, so the trial loses nothing.
+        The connection is given up only after a trial range has arrived, so the trial loses nothing.
         """
-        position, started = start, time.monotonic()
-        for chunk in read_ahead(chunks):
-            yield chunk
-            position += len(chunk)
-            seconds, arrived = time.monotonic() - started, position - start
-            is_slow = arrived < (seconds - limits.WARM_UP_SECONDS) * limits.FAST_BYTES_PER_SECOND
-            if is_slow and (first := self._try_a_range(position, arrived / seconds)):
-                yield first
-                return position + len(first)
-        return None
+        reads_ahead = _reading_ahead.acquire(blocking=False)
+        try:
+            for chunk in progress.counted(read_ahead(chunks) if reads_ahead else chunks):
+                yield chunk
+                if progress.is_slow:
+                    if first := self._try_a_range(progress):
+                        yield from progress.counted(first)
+                        return False
+                    progress.restart()
+            return True
+        finally:
+            if reads_ahead:
+                _reading_ahead.release()
 
-    def _try_a_range(self, start: int, bytes_per_second: float) -> bytes | None:
-        """Download one range as a trial, and return it if parallel ranges would be faster.
-
-        Return `None` if they would not beat `bytes_per_second`, the speed of one connection.
-        """
-        all_at_once = limits.RANGES_AT_ONCE * limits.RANGE_BYTES
-        if self._size - start < all_at_once or not PARALLEL_RANGES.may_work(self._server):
+    def _try_a_range(self, progress: _Progress) -> list[bytes] | None:
+        """Download the next range as a trial, and return it if parallel ranges would be faster."""
+        start, all_at_once = progress.position, limits.FEWEST_RANGES * limits.RANGE_BYTES
+        is_possible = self._size - start >= all_at_once and PARALLEL_RANGES.may_work(self._server)
+        if not (is_possible and connections.ranges_may_help(progress.stopwatch)):
             return None
-        seconds = limits.RANGE_SETUP_SECONDS + all_at_once / bytes_per_second
+        seconds = limits.RANGE_SETUP_SECONDS + all_at_once / progress.bytes_per_second
         deadline, chunks = time.monotonic() + seconds, []
         try:
             end = start + limits.RANGE_BYTES
@@ -130,23 +162,28 @@ class FileDownload:
         except (_NoRangeError, TransientError) as error:
             PARALLEL_RANGES.give_up(self._server, error)
             return None
-        return b"".join(chunks)
+        return chunks
 
-    def _in_parallel(self, position: int) -> Iterator[bytes]:
-        def fetch(start: int) -> list[bytes]:
+    def _in_parallel(self, progress: _Progress) -> Iterator[bytes]:
+        """Yield the next bytes from parallel ranges, to the end unless some file's ranges fail."""
+
+        def read(start: int) -> Iterator[bytes]:
             end = min(start + limits.RANGE_BYTES, self._size)
-            return list(_joined(self._span(start, end, only_ranges=True)))
+            return _joined(self._span(start, end, only_ranges=True))
 
-        starts, workers = range(position, self._size, limits.RANGE_BYTES), limits.RANGES_AT_ONCE
-        try:
-            for chunks in parallel_map(fetch, starts, workers=workers, ahead=workers):
-                position += sum(map(len, chunks))
-                chunks.reverse()
+        starts = deque(range(progress.position, self._size, limits.RANGE_BYTES))
+        pending: deque[Future[deque[bytes]]] = deque()
+        with connections.RangeShare() as share:
+            while (starts or pending) and PARALLEL_RANGES.may_work(self._server):
+                while starts and len(pending) < progress.useful_ranges and share.take():
+                    pending.append(in_background(partial(deque, read(starts.popleft()))))
+                if not pending:  # Other files hold all the buffers.
+                    yield from read(starts.popleft())
+                    continue
+                chunks = pending.popleft().result()
                 while chunks:
-                    yield chunks.pop()
-        except (_NoRangeError, UnavailableError) as error:
-            PARALLEL_RANGES.give_up(self._server, error)
-            yield from self._span(position, self._size)
+                    yield chunks.popleft()
+                share.give_back()
 
     def _span(self, position: int, end: int, *, only_ranges: bool = False) -> Iterator[bytes]:
         """Yield the bytes from `position` to `end`, and resume after each failure."""
@@ -173,6 +210,8 @@ class FileDownload:
                     return
                 if not failure.quota:
                     failures = 1 if position - start >= limits.PROGRESS_BYTES else failures + 1
+                if failures >= limits.RANGE_ATTEMPTS:  # Other files' ranges may crowd this one out.
+                    PARALLEL_RANGES.give_up(self._server, failure)
                 self._client.recover(self._subject, failure, failures)
 
     def _from_the_top(self, start: int) -> Iterator[bytes]:
@@ -180,7 +219,7 @@ class FileDownload:
             self._refuse_a_page(response)
             self.final_url = str(response.url)
             if self._size > limits.JOINED_BYTES:
-                gather_reads(response)  # Not for ranges, where it costs 35 MB.
+                gather_reads(response)
             yield from self._part(response, 0, start, self._size)
 
     def _range(self, start: int, end: int, timeout: float | None = None) -> Iterator[bytes]:
@@ -192,6 +231,7 @@ class FileDownload:
                 self._refuse_a_page(reply)
                 if not reply.headers.get("content-range", "").startswith(f"bytes {start}-"):
                     raise _NoRangeError("`Range` is ignored")
+                gather_reads(reply)
                 yield from self._part(reply, start, start, end)
         except RefusedError as error:
             raise _NoRangeError(error.cause) from None
@@ -238,46 +278,6 @@ def retry_wrong_bytes(client: Client, subject: str, receive: Callable[[], None])
         except WrongBytesError:
             client.recover(subject, TransientError("it arrived damaged"), attempt)
     return receive()
-
-
-def gather_reads(response: Response) -> None:
-    """Enlarge the reads of one response, if its connection is an ordinary one of httpcore.
-
-    httpcore reads 64 KB at a time, and over TLS one record of 16 KB. Each piece then passes through
-    several layers of Python, which nearly doubles the CPU time of a download over TLS.
-
-    HTTP/2 shares its socket, and an HTTPS proxy has a second layer of TLS, so those are left alone.
-    """
-    stream = response.extensions.get("network_stream")
-    if type(stream).__name__ == "SyncStream" and response.http_version == "HTTP/1.1":
-        stream.read = partial(_read_what_has_arrived, response, stream)
-
-
-def _read_what_has_arrived(
-    response: Response, stream: Any, max_bytes: int, timeout: float | None = None
-) -> Any:
-    """Wait for the first bytes as httpcore does, with its errors, and never wait for more."""
-    if response.is_closed:  # The pool has given the connection to another request, maybe the job's.
-        del stream.read
-        return stream.read(max_bytes, timeout)
-    pieces = [type(stream).read(stream, limits.JOINED_BYTES, timeout)]
-    room = limits.JOINED_BYTES - len(pieces[0])
-    connection = stream.get_extra_info("socket")
-    try:
-        connection.setblocking(False)  # httpcore sets a timeout before each use.
-        while room and (piece := connection.recv(room)):
-            pieces.append(piece)
-            room -= len(piece)
-    except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
-        pass  # No more has arrived.
-    except OSError as error:  # A socket reports this once, and then looks properly closed.
-        stream.read = partial(_fail, stream, error)
-    return b"".join(pieces)
-
-
-def _fail(stream: Any, error: OSError, _max_bytes: int, timeout: float | None = None) -> NoReturn:
-    httpcore = importlib.import_module(type(stream).__module__.partition(".")[0])
-    raise httpcore.ReadError(error) from error
 
 
 def _joined(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """Fetching a commit's files: small ones in one git request, the rest singly or through Xet."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from kernel_lock import limits
 from kernel_lock.errors import UnavailableError
 from kernel_lock.lock.blob import Blob
 from kernel_lock.remote import git_pack
+from kernel_lock.remote.connections import FileQueue
 from kernel_lock.remote.download import GIT, SKIPPED_REDIRECT, FileDownload, retry_wrong_bytes
 from kernel_lock.remote.errors import RefusedError, StalledError, TransientError, UnexplainedError
 from kernel_lock.remote.http import Response, default_timeout, leaves_server
@@ -50,8 +51,11 @@ class FileFetch:
         jobs: list[Callable[[], None]] = [partial(self._fetch_small, small)] if small else []
         # The largest go first, so that none is left to come alone at the end.
         large = sorted(set(missing) - set(small), key=lambda blob: (-blob.size, blob))
-        jobs += [partial(self._fetch_one, blob) for blob in large]
-        parallel_each(lambda job: job(), jobs, workers=limits.LARGE_FILES_AT_ONCE)
+        # `hf_xet` takes much memory for each file that it fetches or hashes.
+        queue = FileQueue(may_be_many=not any(blob.is_xet or needs_xet(blob) for blob in large))
+        jobs += [partial(queue.run, partial(self._fetch_one, blob)) for blob in large]
+        with closing(queue):
+            parallel_each(lambda job: job(), jobs, workers=limits.CONNECTIONS)
 
     def _fetch_small(self, blobs: list[Blob]) -> None:
         self._try_git(blobs, is_last_try=False)

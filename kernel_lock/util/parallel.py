@@ -83,6 +83,21 @@ def start_thread(work: Callable[[], None]) -> bool:
     return True
 
 
+def in_background(function: Callable[[], Result]) -> Future[Result]:
+    """Call `function` on a daemon thread, or on this one if the system grants no other."""
+    future: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    if not start_thread(work):
+        work()
+    return future
+
+
 def in_batches(chunks: Iterable[bytes], batch_bytes: int = _BATCH_BYTES) -> Iterator[list[bytes]]:
     """Group chunks into lists of about `batch_bytes`, to save writes and thread switches."""
     batch, size = [], 0

@@ -3,7 +3,7 @@ from itertools import count
 
 import pytest
 
-from kernel_lock.util.parallel import once_per_argument, parallel_map, read_ahead
+from kernel_lock.util.parallel import in_background, once_per_argument, parallel_map, read_ahead
 
 
 def test_calls_run_together_and_results_keep_their_order():
@@ -54,6 +54,7 @@ def test_threads_that_are_refused_change_no_result(monkeypatch, granted):
 
     monkeypatch.setattr(threading.Thread, "start", limited)
     assert list(parallel_map(str, range(9), workers=4, ahead=2)) == list("012345678")
+    assert in_background(lambda: "done").result() == "done"
 
 
 def test_reading_ahead_loses_nothing_that_came_before_a_failure():

@@ -2,6 +2,7 @@ import pytest
 from huggingface_hub import constants
 
 from kernel_lock import limits
+from kernel_lock.remote import connections
 from kernel_lock.remote import download as speedups
 
 
@@ -14,6 +15,7 @@ def quick_and_online(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_speed_up_has_failed(monkeypatch):
+    monkeypatch.setattr(connections, "_usage", connections._Usage())
     for each in vars(speedups).values():
         if isinstance(each, speedups.SpeedUp):
             monkeypatch.setattr(each, "_failed_at", set())

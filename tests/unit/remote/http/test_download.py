@@ -1,9 +1,7 @@
-import threading
-from itertools import islice
-
 import pytest
 
 from kernel_lock import limits
+from kernel_lock.remote import connections
 from kernel_lock.remote.download import FileDownload
 from kernel_lock.util import parallel
 from tests.unit.remote.http.fake import FakeClient, cut_short, in_order, reply
@@ -81,7 +79,6 @@ SPOILT = {"capped": capped, **{str(n): refused(n) for n in (400, 403, 416, 500, 
 def large_and_slow(monkeypatch):
     monkeypatch.setattr(parallel, "_BATCH_BYTES", 1)
     monkeypatch.setattr("kernel_lock.limits.JOINED_BYTES", 1)
-    monkeypatch.setattr("kernel_lock.remote.download._buffers", threading.Semaphore(1))
     for name, value in {"LARGE_FILE_BYTES": 10, "RANGE_BYTES": 10, "WARM_UP_SECONDS": -1}.items():
         monkeypatch.setattr(limits, name, value)
 
@@ -111,13 +108,19 @@ def test_a_signed_url_that_has_expired_is_resolved_again_without_a_range():
     assert (hub.count("hub"), hub.client.requests[-1].headers["range"]) == (2, "bytes=40-99")
 
 
-def test_one_download_at_a_time_spends_memory_on_ranges(large_and_slow):
-    hubs = first, second = Hub(), Hub()
-    holding, waiting = (
-        FileDownload(hub.client, URL, len(CONTENT), "the file").read() for hub in hubs
-    )
-    start = next(holding)
-    plain = b"".join(islice(waiting, 20))
-    assert second.count("cdn") == 1
-    assert start + b"".join(holding) == CONTENT and first.count("cdn") > 2
-    assert plain + b"".join(waiting) == CONTENT and second.count("cdn") > 2
+def test_a_download_needs_none_of_the_buffers_that_a_stalled_one_holds(large_and_slow):
+    hub = Hub()
+    with connections.RangeShare() as stalled:
+        while stalled.take():
+            pass
+        assert download(hub.client) == CONTENT and hub.count("cdn") > 2
+
+
+def test_a_download_that_is_dropped_gives_its_buffers_back(large_and_slow):
+    chunks = FileDownload(Hub().client, URL, len(CONTENT), "the file").read()
+    next(chunks), next(chunks), next(chunks)
+    with connections.RangeShare() as other:
+        assert len(list(iter(other.take, False))) < limits.CONNECTIONS
+        chunks.close()
+    with connections.RangeShare() as other:
+        assert len(list(iter(other.take, False))) == limits.CONNECTIONS

@@ -11,7 +11,8 @@ import httpx2
 import pytest
 
 from kernel_lock import limits
-from kernel_lock.remote.download import FileDownload, gather_reads
+from kernel_lock.remote.download import FileDownload
+from kernel_lock.remote.gather import gather_reads
 from kernel_lock.remote.http import Client, RetryBudget
 from tests.registry import make_certificate, serving
 
