@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import extremes, first_call, models, network, starts, whole_start
+from dev.benchmark import extremes, fetch, first_call, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -19,6 +19,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 RESULTS_HEADING = "## Results\n"
 TABLES = {
     "first-call": first_call.first_call,
+    "fetch": fetch.over_http,
+    "fetch-tls": fetch.over_tls,
     "models": models.model_files,
     "network": network.network_file_system,
     "large": extremes.large_files,

@@ -5,10 +5,11 @@ import statistics
 import sys
 from pathlib import Path
 
+from dev.benchmark.fetch import require_little_memory
 from dev.benchmark.measure import Bench, Run, cpu_seconds, emptied, wall_seconds
 from dev.benchmark.report import Table, duration, megabytes
 from dev.benchmark.starts import DEEP_GEMM
-from dev.localhub import faults, samples
+from dev.localhub import samples
 from dev.localhub.builder import this_variant
 from dev.localhub.hub import Quota
 from dev.localhub.sandbox import Sandbox
@@ -24,9 +25,8 @@ _CHECK_CPU_SECONDS = 2.2
 def large_files(bench: Bench) -> Table:
     table = Table("Large files", _COLUMNS)
     _large_file(bench, table, "800 MB", 800)
-    bench.hub.fault(faults.throttled(100e6), "cdn")
-    _large_file(bench, table, "1 GB at 100 MB/s a connection", 1000)
-    bench.hub.faults.clear()
+    with bench.throttled(100e6):
+        _large_file(bench, table, "1 GB at 100 MB/s a connection", 1000)
     return table
 
 
@@ -43,17 +43,16 @@ def _large_file(bench: Bench, table: Table, label: str, millions: int) -> None:
         return bench.once(box, "get_kernel", name, 1, KERNEL_LOCK=box.lock)
 
     plain, cold = bench.paired(
-        lambda: bench.once(emptied(box), "plain_download", url, box.cache / "plain/blobs/file"),
+        lambda: bench.once(emptied(box), "hashing_download", url, box.cache / "plain/blobs/file"),
         lambda: load(emptied(box)),
     )
     warm, ratio = load(box), cold.seconds / plain.seconds
     table.add(
-        f"{label}: cold load, against a plain download",
+        f"{label}: cold load, against a download that hashes",
         f"{duration(cold.seconds)} against {duration(plain.seconds)}: {ratio:.2f}x",
         table.require(ratio <= 1.3, "1.3x"),
     )
-    is_small = cold.memory < 100e6
-    table.add(f"{label}: added memory", megabytes(cold.memory), table.require(is_small, "< 100 MB"))
+    table.add(f"{label}: added memory", megabytes(cold.memory), require_little_memory(table, cold))
     table.add(
         f"{label}: warm load",
         f"{duration(warm.seconds)}, reading {byte_size(warm.bytes_read)}",

@@ -4,6 +4,7 @@ import json
 import os
 import resource
 import shutil
+import ssl
 import statistics
 import time
 from collections import Counter
@@ -13,12 +14,17 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+from dev.localhub import faults
 from dev.localhub.hub import LocalHub
 from dev.localhub.repository import Files
 from dev.localhub.sandbox import Sandbox
 
 PROBE = Path(__file__).with_name("probe.py")
 _SAVE_MODEL = Path(__file__).with_name("save_model.py")
+_CONFIG = b'{"model_type": "qwen3"}'
+_MAKE_CERTIFICATE = (
+    "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,29 @@ class Bench:
         self.hub = hub
         self.folder = folder
         self.repeats = repeats
+        self.variables: dict[str, str] = {}
+        """Added to the environment of each machine."""
         self._numbers = count()
+
+    @contextmanager
+    def over_tls(self) -> Iterator["Bench"]:
+        """Yield a bench with a new Hub that speaks TLS, and whose machines trust that Hub."""
+        box = self.project()
+        key, certificate = box.folder / "key.pem", box.folder / "certificate.pem"
+        box.start(*_MAKE_CERTIFICATE.split(), "-keyout", key, "-out", certificate).finish()
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(certificate, key)
+        with LocalHub(box.folder / "hub", latency=self.hub.latency, tls=tls) as hub:
+            bench = Bench(hub, box.folder, self.repeats)
+            bench.variables["SSL_CERT_FILE"] = str(certificate)
+            yield bench
+
+    @contextmanager
+    def throttled(self, bytes_per_second: float) -> Iterator[None]:
+        """Limit the speed of each connection to the CDN."""
+        fault = self.hub.fault(faults.throttled(bytes_per_second), "cdn")
+        yield
+        self.hub.faults.remove(fault)
 
     def publish(self, spec: str, files: Files) -> None:
         self.hub.publish(spec, files)
@@ -65,9 +93,25 @@ class Bench:
         }
         self.hub.publish(f"{name}@main", files, "model")
 
+    def publish_sparse_model(self, shards: int, shard_bytes: int) -> tuple[str, Sandbox]:
+        """Publish a model whose shards are nearly all zeros. Return its name and a project."""
+        folder = self.folder / f"shards{next(self._numbers)}"
+        folder.mkdir()
+        files = {f"{number}.safetensors": folder / str(number) for number in range(shards)}
+        for shard, path in files.items():
+            with path.open("wb") as file:
+                file.write(shard.encode())
+                file.truncate(shard_bytes)
+        name = f"benchmark/{folder.name}"
+        self.hub.publish(f"{name}@main", {"config.json": _CONFIG, **files}, "model")
+        box = self.project(models=[name])
+        box.cli("lock")
+        return name, box
+
     def project(self, *specs: str, models: Sequence[str] = ()) -> Sandbox:
         """Return a new machine whose project declares these kernels, and these models' files."""
         box = Sandbox(self.folder / f"box{next(self._numbers)}", self.hub.url)
+        box.variables |= self.variables
         entries = ", ".join(f'{{ name = "{name}", files = true }}' for name in models)
         settings = f"kernels = {json.dumps(specs)}\nmodels = [{entries}]"
         box.pyproject.write_text(f"[tool.kernel-lock]\n{settings}\n")
@@ -155,7 +199,7 @@ def emptied(box: Sandbox) -> Sandbox:
     if box.cache.exists():  # Some file systems are slow to reuse what was just deleted.
         box.cache.rename(box.folder / f"old-{time.monotonic_ns()}")
     for large in box.folder.glob("old-*/*/blobs/*"):
-        if large.is_file() and large.stat().st_size > 10_000_000:
+        if large.is_file() and large.stat().st_size > 5_000_000:
             large.unlink()
     forget_compiled(box)
     return box

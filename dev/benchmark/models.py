@@ -3,14 +3,13 @@
 import shutil
 import statistics
 
+from dev.benchmark.fetch import require_little_memory
 from dev.benchmark.measure import Bench, Run, emptied, median
 from dev.benchmark.report import Table, duration, megabytes
 from dev.benchmark.starts import RANKS_PER_NODE
-from dev.localhub import faults
 from dev.localhub.sandbox import Sandbox
 
 _MODEL_BYTES = 4_000_000_000
-_MEMORY_ALLOWED = 150e6
 _WARM_SECONDS_ALLOWED = 0.1
 # Forks share their parent's one timing of the hook's import, so a steady figure takes many parents.
 _WARM_PARENTS_PER_REPEAT = 3
@@ -20,26 +19,11 @@ _WARM_PAIRS_PER_PARENT = 9
 def model_files(bench: Bench) -> Table:
     table = Table("A model's files", ["measure", "result", "required"])
     _eight_shards(bench, table)
-    name, box = _large_model(bench, 80)
+    name, box = bench.publish_sparse_model(80, _MODEL_BYTES // 80)
     _add_memory(table, "4 GB in 80 shards", _download(bench, emptied(box), name, box.lock))
     emptied(box)
     _many_shards(bench, table)
     return table
-
-
-def _large_model(bench: Bench, shards: int) -> tuple[str, Sandbox]:
-    """Publish a model whose shards are sparse files, and return its name and a locked project."""
-    name, folder = f"benchmark/shards-{shards}", bench.folder / f"shards-{shards}"
-    folder.mkdir()
-    files = {f"{number}.safetensors": folder / str(number) for number in range(shards)}
-    for shard, path in files.items():
-        with path.open("wb") as file:
-            file.write(shard.encode())
-            file.truncate(_MODEL_BYTES // shards)
-    bench.hub.publish(f"{name}@main", {"config.json": b'{"model_type": "qwen3"}', **files}, "model")
-    box = bench.project(models=[name])
-    box.cli("lock")
-    return name, box
 
 
 def _download(bench: Bench, box: Sandbox, name: str, lock: object, ranks: int = 1) -> Run:
@@ -47,7 +31,7 @@ def _download(bench: Bench, box: Sandbox, name: str, lock: object, ranks: int = 
 
 
 def _eight_shards(bench: Bench, table: Table) -> None:
-    name, box = _large_model(bench, 8)
+    name, box = bench.publish_sparse_model(8, _MODEL_BYTES // 8)
 
     def compare(label: str, allowed: float) -> None:
         ours, stock = bench.paired(
@@ -63,9 +47,8 @@ def _eight_shards(bench: Bench, table: Table) -> None:
         _add_memory(table, label, ours)
 
     compare("4 GB in 8 shards", 1.3)
-    bench.hub.fault(faults.throttled(100e6), "cdn")
-    compare("The same at 100 MB/s a connection", 1.0)
-    bench.hub.faults.clear()
+    with bench.throttled(100e6):
+        compare("The same at 100 MB/s a connection", 1.0)
 
     # Stock filled the cache last, so it has no receipts, as after a copy.
     for receipts in box.folder.glob("tmp/*"):
@@ -80,8 +63,7 @@ def _eight_shards(bench: Bench, table: Table) -> None:
 
 
 def _add_memory(table: Table, label: str, run: Run) -> None:
-    required = table.require(run.memory <= _MEMORY_ALLOWED, megabytes(_MEMORY_ALLOWED))
-    table.add(f"{label}: added memory", megabytes(run.memory), required)
+    table.add(f"{label}: added memory", megabytes(run.memory), require_little_memory(table, run))
 
 
 def _many_shards(bench: Bench, table: Table) -> None:

@@ -73,17 +73,29 @@ def snapshot_download(name: str) -> Work:
     return lambda: snapshot_download(name)
 
 
-def plain_download(url: str, path: str) -> Work:
+def hashing_download(url: str, path: str) -> Work:
+    import hashlib
+
     import huggingface_hub
     import torch  # noqa: F401  # As in the process that it is compared with.
 
     os.makedirs(os.path.dirname(path))
 
-    def download() -> None:
+    def download() -> str:
+        hasher = hashlib.sha256()
         with huggingface_hub.get_session().stream("GET", url) as reply, open(path, "wb") as file:
-            file.writelines(reply.iter_bytes())
+            for chunk in reply.iter_bytes():
+                hasher.update(chunk)
+                file.write(chunk)
+        return hasher.hexdigest()
 
     return download
+
+
+def program(*arguments: str) -> Work:
+    import subprocess
+
+    return lambda: subprocess.run(arguments, stdout=sys.stderr, check=True)
 
 
 def command(*arguments: str) -> Work:

@@ -13,6 +13,7 @@ class Table:
     columns: list[str]
     rows: list[list[object]] = field(default_factory=list)
     misses: list[str] = field(default_factory=list)
+    note: str = ""
 
     def add(self, *cells: object) -> None:
         self.rows.append(list(cells))
@@ -26,7 +27,8 @@ class Table:
     def __str__(self) -> str:
         rows = [self.columns, ["---"] * len(self.columns), *self.rows]
         lines = [f"| {' | '.join(map(_cell, row))} |" for row in rows]
-        return "\n".join([f"### {self.title}", "", *lines, ""])
+        note = [self.note, ""] if self.note else []
+        return "\n".join([f"### {self.title}", "", *lines, "", *note])
 
 
 def _cell(value: object) -> str:
