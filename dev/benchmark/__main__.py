@@ -29,10 +29,12 @@ TABLES = {
     "growth": extremes.growth,
 }
 PARTS = ["whole", "starts", *TABLES]
+WITHOUT_THE_LARGE_KERNEL = {"fetch", "fetch-tls", "models", "large"}
 
 
 def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:
-    bench.publish(starts.DEEP_GEMM, samples.deep_gemm())
+    if not WITHOUT_THE_LARGE_KERNEL.issuperset(parts):
+        bench.publish(starts.DEEP_GEMM, samples.deep_gemm())
     if "whole" in parts:
         whole = whole_start.measure_whole_starts(bench)
         yield whole_start.whole_start_table(whole)
@@ -54,13 +56,13 @@ def setting(repeats: int) -> str:
     return f"{machine}, {software}; medians of at least {repeats} runs.\n"
 
 
-def write_results(tables: list[Table], setting: str) -> None:
-    """Replace these tables in the manual, and keep the others."""
+def write_results(table: Table, setting: str) -> None:
+    """Replace this table in the manual, and keep the others."""
     page = DOCS / "benchmark.md"
     method, _, results = page.read_text().partition(RESULTS_HEADING)
     _, *old = re.split(r"\n(?=### )", results)
     sections = {section.partition("\n")[0].removeprefix("### "): section for section in old}
-    sections |= {table.title: str(table) for table in tables}
+    sections[table.title] = str(table)
     page.write_text("\n".join([method + RESULTS_HEADING, setting, *sections.values()]))
 
 
@@ -79,8 +81,8 @@ def main(parts: Sequence[str], repeats: int, write: bool) -> None:
         for table in measure(Bench(hub, Path(name), repeats), parts or PARTS, write):
             click.echo(table)
             tables.append(table)
-    if write:
-        write_results(tables, setting(repeats))
+            if write:  # At once, so that a later part's failure loses nothing.
+                write_results(table, setting(repeats))
     if misses := [miss for table in tables for miss in table.misses]:
         raise click.ClickException(f"missed: {'; '.join(misses)}")
 
