@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import extremes, fetch, first_call, models, network, starts, whole_start
+from dev.benchmark import data, extremes, fetch, first_call, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -22,6 +22,7 @@ TABLES = {
     "fetch": fetch.over_http,
     "fetch-tls": fetch.over_tls,
     "models": models.model_files,
+    "data": data.data_sets,
     "network": network.network_file_system,
     "large": extremes.large_files,
     "updates": extremes.updates,
@@ -29,7 +30,7 @@ TABLES = {
     "growth": extremes.growth,
 }
 PARTS = ["whole", "starts", *TABLES]
-WITHOUT_THE_LARGE_KERNEL = {"fetch", "fetch-tls", "models", "large"}
+WITHOUT_THE_LARGE_KERNEL = {"fetch", "fetch-tls", "models", "data", "large"}
 
 
 def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:

@@ -83,17 +83,17 @@ class Catalog(ABC, Generic[PinT]):
 
     # Messages and limits
 
-    @abstractmethod
     def warnings(self, pin: PinT, choices: Choices) -> Iterable[str]:
         """Return the warnings about a pin that goes into the new lock."""
+        return ()
 
     @abstractmethod
     def how_to_keep(self, old: PinT) -> str:
         """Return the remedy for a pin whose ref is gone."""
 
-    @abstractmethod
     def check_limits(self, total: int, unpinned: Sequence[Spec], depth: int) -> None:
         """Raise if there are too many specs, or if dependencies go on for too many levels."""
+        return
 
     def check_dependencies(self, wanted: Mapping[Spec, WantedPin]) -> None:
         """Raise if a job could not load pins that depend on each other in this way."""

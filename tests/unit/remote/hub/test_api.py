@@ -63,7 +63,7 @@ def test_a_bare_404_of_a_mirror_is_an_absent_file():
 
 def test_a_missing_revision_is_named_with_a_ref_to_try():
     absent = reply(status=404, X_Error_Code="RevisionNotFound")
-    assert refusal(api(absent).model, "org/m", "nope") == (
+    assert refusal(api(absent).facts, Repo("model", "org/m"), "nope") == (
         "org/m has no branch, tag or commit `nope`",
         "name one that it has, as in `org/m@main`",
     )
@@ -79,7 +79,9 @@ def test_a_missing_revision_is_named_with_a_ref_to_try():
     ],
 )
 def test_a_model_has_the_licence_of_its_card_or_else_of_its_tags(facts, license):
-    found = api(reply({"id": "org/gpt2", "sha": COMMIT, **facts})).model("gpt2", "main")
+    found = api(reply({"id": "org/gpt2", "sha": COMMIT, **facts})).facts(
+        Repo("model", "gpt2"), "main"
+    )
     assert (found.commit.repo.id, found.commit.id, found.license) == ("org/gpt2", COMMIT, license)
 
 
