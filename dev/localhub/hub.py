@@ -3,6 +3,7 @@
 import copy
 import math
 import re
+import ssl
 import threading
 import time
 from collections import Counter
@@ -77,7 +78,9 @@ class Fault:
 
 
 class LocalHub:
-    def __init__(self, folder: Path, *, latency: float = 0.0) -> None:
+    def __init__(
+        self, folder: Path, *, latency: float = 0.0, tls: ssl.SSLContext | None = None
+    ) -> None:
         self.latency = latency
         self.serves_git = True
         self.serves_kernels = True
@@ -93,7 +96,7 @@ class LocalHub:
         self._numbers = count()
         self._repos: dict[tuple[str, str], Repository] = {}
         self._mutex = threading.Lock()
-        self._servers = [Server(self._answer_as_hub), Server(self._answer_as_cdn)]
+        self._servers = [Server(self._answer_as_hub, tls), Server(self._answer_as_cdn, tls)]
         self.url, self.cdn_url = (server.url for server in self._servers)
 
     def __enter__(self) -> "LocalHub":
