@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import data, extremes, first_call, models, network, starts, whole_start
+from dev.benchmark import data, extremes, fetch, first_call, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -19,6 +19,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 RESULTS_HEADING = "## Results\n"
 TABLES = {
     "first-call": first_call.first_call,
+    "fetch": fetch.over_http,
+    "fetch-tls": fetch.over_tls,
     "models": models.model_files,
     "data": data.data_sets,
     "network": network.network_file_system,
@@ -28,10 +30,12 @@ TABLES = {
     "growth": extremes.growth,
 }
 PARTS = ["whole", "starts", *TABLES]
+WITHOUT_THE_LARGE_KERNEL = {"fetch", "fetch-tls", "models", "data", "large"}
 
 
 def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:
-    bench.publish(starts.DEEP_GEMM, samples.deep_gemm())
+    if not WITHOUT_THE_LARGE_KERNEL.issuperset(parts):
+        bench.publish(starts.DEEP_GEMM, samples.deep_gemm())
     if "whole" in parts:
         whole = whole_start.measure_whole_starts(bench)
         yield whole_start.whole_start_table(whole)
@@ -53,13 +57,13 @@ def setting(repeats: int) -> str:
     return f"{machine}, {software}; medians of at least {repeats} runs.\n"
 
 
-def write_results(tables: list[Table], setting: str) -> None:
-    """Replace these tables in the manual, and keep the others."""
+def write_results(table: Table, setting: str) -> None:
+    """Replace this table in the manual, and keep the others."""
     page = DOCS / "benchmark.md"
     method, _, results = page.read_text().partition(RESULTS_HEADING)
     _, *old = re.split(r"\n(?=### )", results)
     sections = {section.partition("\n")[0].removeprefix("### "): section for section in old}
-    sections |= {table.title: str(table) for table in tables}
+    sections[table.title] = str(table)
     page.write_text("\n".join([method + RESULTS_HEADING, setting, *sections.values()]))
 
 
@@ -78,8 +82,8 @@ def main(parts: Sequence[str], repeats: int, write: bool) -> None:
         for table in measure(Bench(hub, Path(name), repeats), parts or PARTS, write):
             click.echo(table)
             tables.append(table)
-    if write:
-        write_results(tables, setting(repeats))
+            if write:  # At once, so that a later part's failure loses nothing.
+                write_results(table, setting(repeats))
     if misses := [miss for table in tables for miss in table.misses]:
         raise click.ClickException(f"missed: {'; '.join(misses)}")
 
