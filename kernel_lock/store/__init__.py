@@ -6,5 +6,6 @@ Bytes are compared with the lock in `Blob.checked` (`lock/blob.py`), and get the
     on disk    `Cache.ensure` -> `FileVerifier` (`cache/verifier.py`)
 
 Files from a git pack come unnamed, so `BlobSink.offer` finds each by its hash (`Blob.of`).
-`is_warm` (`cache/receipts.py`) decides whether an earlier verification still holds.
+`is_warm` (`cache/receipts.py`) decides whether an earlier verification still holds, and
+`file_copies.py` copies files for which it does.
 """

@@ -8,19 +8,21 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from kernel_lock.lock.blob import Blob, is_safe_path
-from kernel_lock.lock.file_sets import FileSet, Snapshot
+from kernel_lock.lock.file_sets import FetchPlan, FileSet, Snapshot
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import Layout
 from kernel_lock.store.cache.scan import is_racy, stamp
-from kernel_lock.store.cache.staging import NoRoomError
+from kernel_lock.store.cache.staging import NoRoomError, check_free_space
 from kernel_lock.store.cache.verifier import FileVerifier
+from kernel_lock.store.file_copies import Transfer, clone, copy_in_kernel, verified_files
 from kernel_lock.store.snapshots import drop_bytecode
 from kernel_lock.util.fs import (
     children,
@@ -30,7 +32,9 @@ from kernel_lock.util.fs import (
     set_aside,
     unique_name,
 )
+from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import Claim
+from kernel_lock.util.processes import usable_cores
 from kernel_lock.util.progress import Progress
 
 
@@ -113,18 +117,38 @@ class PlainFolder:
         """Get a set of files onto the folder's disk, and return where each blob lies.
 
         They go through a small cache of the folder's own, so that an interrupted fetch resumes, and
-        the shared cache gets no copy. `available` has verified files that need no fetch.
+        the shared cache gets no copy. `available` has verified files of the folder's own.
         """
+        cached = verified_files(snapshot, files)
         snapshot = replace(snapshot, cache_root=self._staging)
         layout = Layout.of(snapshot)
         verifier = FileVerifier(layout, self._progress)
         places = {blob: Path(layout.blob(blob)) for blob in files.files.values()}
         layout.blobs.mkdir(parents=True, exist_ok=True)
-        for blob in places.keys() & available.keys():
-            if not places[blob].exists():
-                link_or_copy(available[blob], places[blob])
-                verifier.mark_verified(str(places[blob]), blob, places[blob].stat().st_ino)
+
+        def lacking(blobs: Iterable[Blob]) -> list[Blob]:
+            return [blob for blob in blobs if blob in places and not places[blob].exists()]
+
+        def mark_verified(blob: Blob) -> None:
+            verifier.mark_verified(str(places[blob]), blob, places[blob].stat().st_ino)
+
+        def copy(transfer: Transfer, blob: Blob) -> bool:
+            if is_copied := cached[blob].copy_to(places[blob], self.temporary(), transfer):
+                mark_verified(blob)
+            return is_copied
+
+        for blob in lacking(available):
+            link_or_copy(available[blob], places[blob])
+            mark_verified(blob)
+        for blob in lacking(cached):  # A clone needs no room, so it comes before that check.
+            if not copy(clone, blob):
+                break
         try:
+            if to_copy := sorted(lacking(cached), key=lambda blob: -blob.size):
+                check_free_space([FetchPlan(snapshot, [files])])
+                self._progress.expect(len(to_copy), sum(blob.size for blob in to_copy))
+                copy_blob = partial(copy, partial(copy_in_kernel, self._progress))
+                parallel_each(copy_blob, to_copy, workers=usable_cores())
             cache.ensure(snapshot, [files], verifier)
         except NoRoomError as error:
             cause = error.cause.replace(str(self._staging), str(self.path))
