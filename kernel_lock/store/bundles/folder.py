@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from kernel_lock import limits
@@ -21,10 +22,12 @@ from kernel_lock.store.bundles.format import (
     not_a_bundle,
     parse_entries,
 )
-from kernel_lock.util.fs import leftovers_in, read_chunks, replacing, set_aside
+from kernel_lock.util.fs import leftovers, leftovers_in, read_chunks, replacing, set_aside
 from kernel_lock.util.parallel import parallel_map
+from kernel_lock.util.process_lock import Claim
 from kernel_lock.util.progress import Progress
 
+_CLAIM = f".{CONTENTS}.busy"
 _OUR_NAMES = {
     "": re.escape(CONTENTS),
     FORMAT_FOLDER: "[0-9a-f]{64}",
@@ -63,7 +66,7 @@ def write_folder(
         make_room(folder, size, left, progress)
         progress.expect(len(files), sum(file.size for file in files), "Packing")
         written = list(parallel_map(store, files, workers=limits.BUNDLE_FILES_AT_ONCE))
-        _describe(folder, contents)
+        _describe(folder, contents, progress)
     return [file for file, is_new in zip(files, written, strict=True) if is_new]
 
 
@@ -75,14 +78,38 @@ def _entries(folder: Path) -> list[BundleEntry]:
     return parse_entries(content) or []
 
 
-def _describe(folder: Path, contents: Contents) -> None:
-    for document in contents.documents(_entries(folder)):
-        if os.path.lexists(folder / document.path):
-            if _content_of(folder / document.path) == document.content:
-                continue
-            if document.path != CONTENTS:
-                set_aside(folder / document.path, folder, document.path)
-        _write(folder / document.path, document.read())
+def _describe(folder: Path, contents: Contents, progress: Progress) -> None:
+    for copy in contents.locks:
+        if _content_of(folder / copy.path) != copy.content:
+            if os.path.lexists(folder / copy.path):
+                set_aside(folder / copy.path, folder, copy.path)
+            _write(folder / copy.path, copy.read())
+    while not {*contents.entries} <= {*_entries(folder)}:
+        with suppress(_ClaimLostError):
+            _add_entries(folder, contents, progress)
+
+
+class _ClaimLostError(Exception):
+    """Another run took this one for dead, and may have written `bundle.json` since."""
+
+
+def _add_entries(folder: Path, contents: Contents, progress: Progress) -> None:
+    """Rewrite `bundle.json`, in turn with any other run, which would else lose its entries."""
+    claim = Claim(folder / _CLAIM, f"the bundle in {folder}", progress)
+    claim.take()
+    try:
+        for leftover in leftovers(folder / CONTENTS):  # So that a frozen holder's rename fails.
+            leftover.unlink(missing_ok=True)
+        with replacing(folder / CONTENTS) as output:
+            if not claim.is_held():
+                raise _ClaimLostError
+            output.write(contents.listing(_entries(folder)).content)
+    except FileNotFoundError:
+        if claim.is_held():
+            raise
+        raise _ClaimLostError from None
+    finally:
+        claim.release()
 
 
 def _content_of(path: Path) -> bytes:

@@ -83,7 +83,8 @@ class CachedFile(BundleFile):
 
     repo: str
     places: Mapping[Blob, Path]
-    is_of_model: bool
+    is_plain: bool
+    """Whether it is a file of a model, data set or metric, and not of a kernel."""
 
     def read(self, progress: Progress) -> Iterator[bytes]:
         for blob in self.blobs:
@@ -98,12 +99,12 @@ def bundle_files(snapshot: Snapshot) -> Iterator[BundleFile]:
     """Yield the bundle files that together hold all of a snapshot's file sets.
 
     Small files that the same builds share go into one bundle file, and each large file into its
-    own. Each file of a model also goes alone, so that the bundle still serves a lock that chooses
-    other files of that model.
+    own. Each file of a model, data set or metric also goes alone, so that the bundle still serves
+    a lock that chooses other files of that commit.
     """
     for names, files in file_groups({n: each.files for n, each in snapshot.sets.items()}).items():
         blobs = sorted(set(files.values()))
-        together = [] if _is_model(snapshot) else [b for b in blobs if b.size <= SMALL_FILE_BYTES]
+        together = [] if _is_plain(snapshot) else [b for b in blobs if b.size <= SMALL_FILE_BYTES]
         if together:
             yield BundleFile(tuple(together), frozenset(names))
         for blob in sorted(set(blobs) - set(together)):
@@ -123,7 +124,7 @@ def cached_files(snapshot: Snapshot, sets: Sequence[FileSet]) -> list[CachedFile
         blob: layout.folder(files) / path for files in sets for path, blob in files.files.items()
     }
     return [
-        CachedFile(file.blobs, file.sets, snapshot.repo, places, _is_model(snapshot))
+        CachedFile(file.blobs, file.sets, snapshot.repo, places, _is_plain(snapshot))
         for file in files_for(snapshot, sets)
     ]
 
@@ -147,7 +148,7 @@ def make_room(folder: Path, size: int, leftovers: Sequence[Path], progress: Prog
             raise KernelLockError(
                 f"the bundle needs {byte_size(size)} in {folder}, "
                 f"and {byte_size(disk.free)} is free",
-                "write it to another disk, or leave out the models' files with `--no-files`",
+                "write it to another disk, or leave out models and data sets with `--no-files`",
             )
 
 
@@ -163,8 +164,8 @@ def not_in_bundle(path: str) -> NotFoundError:
     return NotFoundError(f"{path} is missing", "write the bundle again")
 
 
-def _is_model(snapshot: Snapshot) -> bool:
-    """Tell whether a snapshot is a model's. Old kernels have the same `repo_type` as models."""
+def _is_plain(snapshot: Snapshot) -> bool:
+    """Tell whether a snapshot is no kernel's. Old kernels have the `repo_type` of models."""
     return all(files.role is Role.FILES for files in snapshot.sets.values())
 
 
@@ -204,10 +205,12 @@ class Contents(NamedTuple):
     entries: tuple[BundleEntry, ...]
     locks: tuple[BundleDocument, ...]
 
-    def documents(self, earlier: Iterable[BundleEntry] = ()) -> list[BundleDocument]:
-        """Return the lock copies and, last, a `bundle.json` that also lists `earlier` entries."""
-        listing = _listing(sorted({*earlier, *self.entries}))
-        return [*sorted(set(self.locks)), BundleDocument(CONTENTS, listing.encode())]
+    def documents(self) -> list[BundleDocument]:
+        return [*sorted(set(self.locks)), self.listing()]
+
+    def listing(self, earlier: Iterable[BundleEntry] = ()) -> BundleDocument:
+        """Return a `bundle.json` that also lists `earlier` entries."""
+        return BundleDocument(CONTENTS, _listing(sorted({*earlier, *self.entries})).encode())
 
 
 def _listing(entries: Iterable[BundleEntry]) -> str:

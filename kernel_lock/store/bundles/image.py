@@ -100,7 +100,7 @@ def destination(location: str) -> ImageName:
 
 
 def plan_layers(snapshots: Iterable[_Files]) -> list[_Files]:
-    """Return the files of each layer, given the files of each kernel and model.
+    """Return the files of each layer, given the files of each pin.
 
     Layers are as small as the limit on their number allows, since a failed upload starts its layer
     again. That limit is exceeded only if layers would otherwise be too large for a registry.
@@ -116,7 +116,7 @@ def plan_layers(snapshots: Iterable[_Files]) -> list[_Files]:
 def _plan(snapshots: Sequence[_Files], most: int) -> list[_Layer]:
     """Give each file a layer, and merge layers up to `most` bytes while there are too many.
 
-    Layers are merged within a kernel or model, so that its update leaves the others' alone. The
+    Layers are merged within a pin, so that its update leaves the others' alone. The
     smallest go first, as they cost the least to send again.
     """
     plans = [_unmerged(files, most) for files in snapshots]
@@ -130,9 +130,9 @@ def _plan(snapshots: Sequence[_Files], most: int) -> list[_Layer]:
 
 
 def _unmerged(files: _Files, most: int) -> list[_Layer]:
-    """Return a layer for each file, except that a model's small files share layers."""
-    small = [[file] for file in files if _is_small_model_file(file)]
-    others = [[file] for file in files if not _is_small_model_file(file)]
+    """Return a layer for each file, except that small plain files share layers."""
+    small = [[file] for file in files if _is_small_plain_file(file)]
+    others = [[file] for file in files if not _is_small_plain_file(file)]
     return [*_merged(small, lambda _: 0, most), *others]
 
 
@@ -161,8 +161,8 @@ def _size(layer: _Layer) -> int:
     return sum(entry_size(file.size) for file in layer)
 
 
-def _is_small_model_file(file: CachedFile) -> bool:
-    return file.is_of_model and file.size <= SMALL_FILE_BYTES
+def _is_small_plain_file(file: CachedFile) -> bool:
+    return file.is_plain and file.size <= SMALL_FILE_BYTES
 
 
 def _is_shared(file: CachedFile) -> bool:

@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,14 @@ from kernel_lock.remote.http import MirrorClient
 from kernel_lock.remote.hub import HubClient
 from kernel_lock.settings import Settings
 from kernel_lock.store.bundles.folder import write_folder
-from kernel_lock.store.bundles.format import Contents, bundle_files, make_room
+from kernel_lock.store.bundles.format import (
+    BundleEntry,
+    Contents,
+    bundle_files,
+    lock_copy,
+    make_room,
+    parse_entries,
+)
 from kernel_lock.store.bundles.source import BundleSource
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.packing import fill_for_bundle, plans_for_bundle
@@ -125,3 +133,26 @@ def test_the_file_of_a_live_writer_stays(tmp_path):
         make_room(tmp_path, 0, [found], Progress())
         file.write(b"whole")
     assert path.read_bytes() == b"whole"
+
+
+@pytest.mark.parametrize("first_is_frozen", [False, True])
+def test_two_runs_into_one_folder_both_keep_their_entry(tmp_path, monkeypatch, first_is_frozen):
+    def describe(name):
+        copy = lock_copy(name)
+        entry = BundleEntry(copy.path, name, (), False, True)
+        write_folder(tmp_path, [], Contents((entry,), (copy,)), Progress())
+
+    def let_the_second_run(contents, earlier):
+        monkeypatch.setattr(Contents, "listing", listing)
+        second.start()
+        second.join(None if first_is_frozen else 0.1)
+        return listing(contents, earlier)
+
+    listing, second = Contents.listing, threading.Thread(target=describe, args=["second"])
+    monkeypatch.setattr(Contents, "listing", let_the_second_run)
+    monkeypatch.setattr(limits, "STALL_SECONDS", 0.05 if first_is_frozen else 60)
+    describe("first")
+    second.join()
+    entries = parse_entries((tmp_path / "bundle.json").read_bytes())
+    assert {entry.name for entry in entries} == {"first", "second"}
+    assert {path.name for path in tmp_path.iterdir()} == {"bundle.json", "locks"}
