@@ -6,6 +6,7 @@ import os
 import huggingface_hub.constants  # noqa: F401
 
 from kernel_lock.commands.checks.doctor import examine
+from kernel_lock.commands.checks.network import sync_warnings
 from kernel_lock.errors import Finding, problems
 from kernel_lock.hook.activation import hook
 from kernel_lock.hook.report import warn_once
@@ -28,12 +29,12 @@ def sync(
     source: str | os.PathLike[str] | None = None,
     strict: bool = False,
 ) -> None:
-    """Make the cache hold this machine's builds and the locked models, as `kernel-lock sync` does.
+    """Make the cache hold this machine's builds and the locked files, as `kernel-lock sync` does.
 
     `path` is found as by `activate`. `source` is a bundle's path or URL, or a list of sources as
     `--from` takes it. With `distributed`, every rank of the job must make this call, and each
-    file is fetched once for them all. With `strict`, a kernel that has no build is an error.
-    Raises `KernelLockError`.
+    file is fetched once for them all. With `strict`, a kernel that has no build is an error, and
+    so is a streamed data set if the job can't reach the Hub. Raises `KernelLockError`.
     """
 
     def prepare() -> tuple[Cache, list[Selection]]:
@@ -49,9 +50,9 @@ def sync(
         synced = sync_across_ranks(prepare, strict=strict)
     else:
         synced = sync_cache(*prepare(), strict=strict)
-    for each in synced.all_warnings:
-        warn_once(each)
     note_users([find_lock(_location(path))])
+    for each in [*synced.all_warnings, *sync_warnings(synced.locks, strict=strict)]:
+        warn_once(each)
     hook.catch_up()
 
 

@@ -17,7 +17,6 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.file_sets import FetchPlan, FileSet, Snapshot
 from kernel_lock.lock.pins import Lock
 from kernel_lock.lock.selection import Selection
-from kernel_lock.lock.spec import Kind
 from kernel_lock.lock.writer import render_lock
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.install import CacheSink, cache_write_errors
@@ -38,7 +37,10 @@ Broadcast = Callable[[bytearray, int], None]
 
 
 def sync_across_ranks(
-    prepare: Callable[[], tuple[Cache, Sequence[Selection]]], *, strict: bool, models: bool = True
+    prepare: Callable[[], tuple[Cache, Sequence[Selection]]],
+    *,
+    strict: bool,
+    with_files: bool = True,
 ) -> Synced:
     """Do what `sync_cache` does on every rank, for the cache and selections from `prepare`.
 
@@ -49,7 +51,7 @@ def sync_across_ranks(
         cache, selections = ranks.run(prepare)
         missing = ranks.run(lambda: missing_builds(selections, strict=strict))
         # Every snapshot of the locks, in one order on all ranks, since a rank may fetch for others.
-        wanted = ranks.run(lambda: fetch_plans(selections, models=models))
+        wanted = ranks.run(lambda: fetch_plans(selections, with_files=with_files))
         _refuse_different_pins(ranks.step(lambda: _fingerprints(selections)))
         job_name = ranks.step(unique_name)[0]
         with cache.progress.with_listener(ranks.heartbeat):
@@ -58,7 +60,7 @@ def sync_across_ranks(
                 _share(ranks, cache, group, f"{job_name}-{number}")
             # A rank's view of a shared cache can lag, and its own check is what counts.
             ranks.run(lambda: cache.ensure_all(wanted))
-    return with_bundled_binaries(Synced(wanted, missing), cache, selections)
+    return with_bundled_binaries(Synced(selections, wanted, missing), cache)
 
 
 def _by_cache(ranks: Ranks, wanted: list[FetchPlan]) -> list[list[FetchPlan]]:
@@ -87,9 +89,8 @@ def _fingerprints(selections: Sequence[Selection]) -> dict[str, str]:
     for number, selection in enumerate(selections, 1):
         place = f" of lock {number}" if len(selections) > 1 else ""
         for spec, pin in selection.lock.pins.items():
-            name = f"the model {spec}" if spec.kind is Kind.MODEL else str(spec)
             text = render_lock(Lock.of([pin]))
-            fingerprints[name + place] = hashlib.sha256(text.encode()).hexdigest()
+            fingerprints[spec.title + place] = hashlib.sha256(text.encode()).hexdigest()
     return fingerprints
 
 

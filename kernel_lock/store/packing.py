@@ -21,36 +21,38 @@ from kernel_lock.store.sync import (
 from kernel_lock.text import short_list
 
 
-def plans_for_bundle(selections: Sequence[Selection], *, models: bool = True) -> list[FetchPlan]:
-    """Return the builds and models that a bundle is to hold, or raise if it would be empty."""
-    wanted = fetch_plans(selections, models=models)
+def plans_for_bundle(
+    selections: Sequence[Selection], *, with_files: bool = True
+) -> list[FetchPlan]:
+    """Return the builds and files that a bundle is to hold, or raise if it would be empty."""
+    wanted = fetch_plans(selections, with_files=with_files)
     # An empty bundle would be found out only on the far side of an air gap.
     if not any(sets for _, sets in wanted):
         missing = short_list(each for selection in selections for each in selection.missing)
-        has_models = any(selection.lock.models for selection in selections)
+        has_files = any(selection.lock.file_pins for selection in selections)
         raise KernelLockError(
             "the bundle would be empty: "
-            + (missing or ("only models are locked" if has_models else "nothing is locked")),
+            + (missing or ("no kernel is locked" if has_files else "nothing is locked")),
             "drop `--no-files`"
-            if has_models
+            if has_files
             else "check the target, and what `kernel-lock list` shows for it",
         )
     return wanted
 
 
 def fill_for_bundle(
-    cache: Cache, selections: Sequence[Selection], *, strict: bool, models: bool = True
+    cache: Cache, selections: Sequence[Selection], *, strict: bool, with_files: bool = True
 ) -> Synced:
     """Fetch what a bundle is to hold into the cache, with the saved binaries that can be had."""
-    synced = sync_cache(cache, selections, strict=strict, models=models)
+    synced = sync_cache(cache, selections, strict=strict, with_files=with_files)
     if cache_for_binaries(cache).source:
         return synced
     remedy = "to pack them, run `bundle` where `tune` ran, or add `--from BUNDLE,hub`"
-    return with_binaries(synced, Cache(progress=cache.progress), selections, remedy)
+    return with_binaries(synced, Cache(progress=cache.progress), remedy)
 
 
 def refuse_to_drop(old: OldBundle, locks: Sequence[Lock], wanted: Sequence[FetchPlan]) -> None:
-    """Raise if the old bundle has a build or a model's file that is locked and is not `wanted`."""
+    """Raise if the old bundle has a build or a file that is locked and is not `wanted`."""
     if dropped := list(dict.fromkeys(_dropped(old, locks, wanted))):
         raise KernelLockError(
             f"{old.source.name} would lose what the lock still names: {short_list(dropped, 10)}",
@@ -65,7 +67,7 @@ def _dropped(old: OldBundle, locks: Sequence[Lock], wanted: Sequence[FetchPlan])
         bundled = files_for(snapshot, sets)
         for files in sets:
             paths = {file.path for file in bundled if files.name in file.sets}
-            # Builds share files, so only a whole one counts. A model's files are of use singly.
+            # Builds share files, so only a whole one counts. Other files are of use singly.
             if paths & lost and (paths <= old.paths or files.role is Role.FILES):
                 yield snapshot.describe(files)
 

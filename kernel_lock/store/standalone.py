@@ -1,25 +1,25 @@
 """`sync --to`: a folder of real files, for machines that have no kernel-lock.
 
-    DIR/models/ORG/NAME/    a model's files
+    DIR/models/ORG/NAME/    a model's files; likewise `datasets/` and `metrics/`
     DIR/hub/                a standard cache: refs, links to those folders, and the kernels' builds
 
-A model or build is put together out of sight, and takes its place whole.
+Each of those folders, and each build, is put together out of sight, and takes its place whole.
 """
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import Blob, is_safe_path
-from kernel_lock.lock.file_sets import FetchPlan, FileSet, Snapshot
-from kernel_lock.lock.pins import Lock
+from kernel_lock.lock.file_sets import FileSet, Snapshot
+from kernel_lock.lock.pins import FilesPin, Lock, Pin
 from kernel_lock.lock.selection import Selection
-from kernel_lock.lock.spec import is_commit
+from kernel_lock.lock.spec import FILE_KINDS, is_commit
 from kernel_lock.log import logger
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import repo_folder, repo_name
@@ -40,23 +40,51 @@ from kernel_lock.util.fs import (
 
 _OWN = ".kernel-lock"
 _CONTENTS = "contents.json"
+_TOP_FOLDERS = {kind: f"{kind.value}s" for kind in FILE_KINDS}
 
 
-class _Unit(NamedTuple):
-    """A model or a build, which has a folder to itself."""
+class Unit(NamedTuple):
+    """A build, or a pin's carried files, with a folder to itself."""
 
+    pin: Pin
     snapshot: Snapshot
     files: FileSet
+
+
+class _Entry(NamedTuple):
+    """A folder, link or ref that an earlier run listed in `contents.json`."""
+
+    place: str
+    repo: str
+    """The repository's folder in a cache, in lower case."""
+    commit: str | None = None
+    """The commit, if the place is a snapshot or lies in one."""
+    is_in_cache: bool = True
+
+    @classmethod
+    def parse(cls, place: str) -> "_Entry":
+        top, _, rest = place.lower().partition("/")
+        for kind, name in _TOP_FOLDERS.items():
+            if name == top:
+                repo = repo_folder(kind.repo_type, rest.partition("@")[0])
+                return cls(place, repo, is_in_cache=False)
+        match rest.split("/"):
+            case [repo, "snapshots", commit, *_]:
+                return cls(place, repo, commit)
+            case parts:
+                return cls(place, parts[0])
 
 
 @dataclass
 class _Plan:
     """What the folder is to hold, by relative path."""
 
-    units: dict[str, _Unit] = field(default_factory=dict)
+    units: dict[str, Unit] = field(default_factory=dict)
     links: dict[str, str] = field(default_factory=dict)
     refs: dict[str, str] = field(default_factory=dict)
     kept: set[str] = field(default_factory=set)
+    repos: set[str] = field(default_factory=set)
+    """The repositories that get a place, named as in `_Entry`."""
     commits: dict[str, set[str]] = field(default_factory=dict)
     """The pinned commits of each repository that a lock names, even if it gets no place."""
 
@@ -78,28 +106,34 @@ def sync_to(
     cache: Cache,
     selections: Sequence[Selection],
     *,
-    models: bool = True,
+    with_files: bool = True,
     allow_drop: bool = False,
-) -> list[FetchPlan]:
-    """Make `path` hold the selected builds and the models, and return their sets of files.
+) -> dict[str, Unit]:
+    """Make `path` hold the selected builds and the carried files, and return them by folder.
 
     Other repositories that it holds stay, unless `allow_drop`: it may have their only copy.
     """
-    plan = _plan(selections, models)
+    plan = _plan(selections, with_files)
     folder = PlainFolder(path, path / _OWN, cache.progress)
+
+    def keep_others() -> list[_Entry]:
+        entries = [] if allow_drop else _to_keep(folder, plan)
+        plan.kept = {entry.place for entry in entries}
+        return entries
+
     with file_errors(f"write to {path}"):
         _refuse_foreign(folder)
-        kept = set() if allow_drop else _to_keep(folder, plan)
-        if _outdated_units(folder, plan) or not _matches_plan(folder, replace(plan, kept=kept)):
+        kept = keep_others()
+        if _outdated_units(folder, plan) or not _matches_plan(folder, plan):
             with folder.claimed():
-                kept = set() if allow_drop else _to_keep(folder, plan)  # Another may have run.
-                _update(folder, replace(plan, kept=kept), cache)
-    if names := sorted({repo_name(_repository_at(place)) for place in kept}):
+                kept = keep_others()  # Another may have run.
+                _update(folder, plan, cache)
+    if names := sorted({repo_name(entry.repo) for entry in kept}):
         logger.warning("%s also holds %s; `--allow-drop` removes that", path, short_list(names))
-    return [FetchPlan(unit.snapshot, [unit.files]) for unit in plan.units.values()]
+    return plan.units
 
 
-def _plan(selections: Sequence[Selection], models: bool) -> _Plan:
+def _plan(selections: Sequence[Selection], with_files: bool) -> _Plan:
     plan = _Plan()
     for selection in selections:
         for pin, builds in selection:
@@ -107,11 +141,12 @@ def _plan(selections: Sequence[Selection], models: bool) -> _Plan:
             snapshot, repo = kernel_snapshot(pin), repo_folder(pin.repo_type, pin.spec.repo)
             for files in (snapshot.sets[build.name] for build in builds):
                 place = f"hub/{repo}/snapshots/{pin.commit}/{files.folder}"
-                plan.units[place] = _Unit(snapshot, files)
+                plan.units[place] = Unit(pin, snapshot, files)
+                plan.repos.add(repo.lower())
             if builds and not (pin.spec.is_range or pin.spec.ref == pin.commit):
                 plan.add_ref(repo, pin.spec.ref, pin.commit)
-        if models:
-            _plan_models(plan, selection.lock)
+        if with_files:
+            _plan_files(plan, selection.lock)
         for spec in selection.lock.declined:
             plan.commits.setdefault(repo_folder("kernel", spec.repo_key), set())
         for each in selection.lock.pins.values():
@@ -120,20 +155,22 @@ def _plan(selections: Sequence[Selection], models: bool) -> _Plan:
     return plan
 
 
-def _plan_models(plan: _Plan, lock: Lock) -> None:
-    pins = [lock.model_for(spec.repo, spec.ref) or pin for spec, pin in lock.models.items()]
-    # Of a model's revisions, `main` gets the plain name.
+def _plan_files(plan: _Plan, lock: Lock) -> None:
+    pins = map(lock.with_twins, lock.file_pins.values())
+    # Of a repository's revisions, `main` gets the plain name.
     for pin in sorted(pins, key=lambda pin: "main" not in lock.refs_of(pin)):
-        place, snapshot = f"models/{pin.spec.repo}", files_snapshot(pin)
-        if place in plan.units and plan.units[place].snapshot.commit != pin.commit:
+        place, refs = f"{_TOP_FOLDERS[pin.spec.kind]}/{pin.spec.repo}", lock.refs_of(pin)
+        if place in plan.units and plan.units[place].pin.commit != pin.commit:
             place += f"@{pin.spec.ref.replace('/', '--')}"
-        files = snapshot.sets[CARRIED_FILES]
-        if other := plan.units.get(place):  # Another lock may carry other files of this commit.
-            files = replace(files, files={**other.files.files, **files.files})
-        plan.units[place] = _Unit(replace(snapshot, sets={CARRIED_FILES: files}), files)
-        for repo in {repo_folder("model", name) for name in (pin.spec.repo, pin.repo)}:
+        other = plan.units.get(place)
+        if other and isinstance(other.pin, FilesPin):  # Another lock may carry other files.
+            pin = pin.joined(other.pin)
+        snapshot = files_snapshot(pin)
+        plan.units[place] = Unit(pin, snapshot, snapshot.sets[CARRIED_FILES])
+        for repo in {repo_folder(pin.repo_type, name) for name in (pin.spec.repo, pin.repo)}:
+            plan.repos.add(repo.lower())
             plan.links[f"hub/{repo}/snapshots/{pin.commit}"] = f"../../../{place}"
-            for ref in lock.refs_of(pin):
+            for ref in refs:
                 plan.add_ref(repo, ref, pin.commit)
 
 
@@ -146,40 +183,32 @@ def _refuse_foreign(folder: PlainFolder) -> None:
         )
 
 
-def _to_keep(folder: PlainFolder, plan: _Plan) -> set[str]:
-    """Return the places of the repositories that the plan leaves out, unless their pin moved."""
-    planned, targets = {*map(_repository_at, plan.places)}, {*plan.links.values()}
-    left_out = {
-        place
-        for place in _read_contents(folder)
-        if _repository_at(place) not in planned
-        # A link under a model's former name would lead to the new commit.
-        and not ("/snapshots/" in place and _read_pointer(folder.path / place) in targets)
-    }
+def _to_keep(folder: PlainFolder, plan: _Plan) -> list[_Entry]:
+    """Return the entries of the repositories that the plan leaves out, unless their pin moved."""
+    targets = {*plan.links.values()}
+    left_out = [
+        entry
+        for entry in map(_Entry.parse, sorted(_read_contents(folder)))
+        if entry.repo not in plan.repos
+        # A link under a repository's former name would lead to the new commit.
+        and not (entry.commit and _read_pointer(folder.path / entry.place) in targets)
+    ]
     outdated = {
         repo
-        for place in left_out
-        if (repo := _repository_at(place)) in plan.commits
-        and (commit := place.partition("/snapshots/")[2].partition("/")[0])
-        and commit not in plan.commits[repo]
+        for _, repo, commit, _ in left_out
+        if commit and repo in plan.commits and commit not in plan.commits[repo]
     }
-    for place in sorted(left_out):
-        if place.startswith("models/") and _repository_at(place) in outdated:
+    for entry in left_out:
+        if entry.repo in outdated and not entry.is_in_cache:
             raise KernelLockError(
-                f"{folder.path / place} is at a commit that the lock no longer pins",
+                f"{folder.path / entry.place} is at a commit that the lock no longer pins",
                 "leave out `--no-files` to replace it, or add `--allow-drop` to remove it",
             )
-    return {place for place in left_out if _repository_at(place) not in outdated}
-
-
-def _repository_at(place: str) -> str:
-    """Return the cache's name, in lower case, for the repository that a place belongs to."""
-    top, _, rest = place.lower().partition("/")
-    return repo_folder("model", rest.partition("@")[0]) if top == "models" else rest.split("/")[0]
+    return [entry for entry in left_out if entry.repo not in outdated]
 
 
 def _outdated_units(folder: PlainFolder, plan: _Plan) -> list[str]:
-    def is_right(place: str, unit: _Unit) -> bool:
+    def is_right(place: str, unit: Unit) -> bool:
         repo, files = unit.snapshot.repo, unit.files.files
         return (
             (folder.path / place).is_dir()
@@ -233,7 +262,7 @@ def _assemble(
     available = {blob: folder.path / note.path for note in notes if (blob := Blob.parse(note.blob))}
     ready = {}
     for place in places:
-        snapshot, files = plan.units[place]
+        _, snapshot, files = plan.units[place]
         source = OtherCache(snapshot.cache_root, then=cache.source)
         available |= folder.fetch(
             Cache(source, progress=cache.progress), snapshot, files, available

@@ -19,9 +19,14 @@ from kernel_lock.text import short_list
 class Synced(NamedTuple):
     """The result of a sync: the sets now cached, the kernels with no build, and warnings."""
 
+    selections: Sequence[Selection]
     wanted: list[FetchPlan]
     missing: list[MissingBuild | NotLocked]
     warnings: Sequence[str] = ()
+
+    @property
+    def locks(self) -> list[Lock]:
+        return [selection.lock for selection in self.selections]
 
     @property
     def all_warnings(self) -> list[str]:
@@ -29,13 +34,13 @@ class Synced(NamedTuple):
 
 
 def sync_cache(
-    cache: Cache, selections: Sequence[Selection], *, strict: bool, models: bool = True
+    cache: Cache, selections: Sequence[Selection], *, strict: bool, with_files: bool = True
 ) -> Synced:
-    """Fill the cache with the selected builds, their saved binaries, and the locked models."""
+    """Fill the cache with the selected builds, their saved binaries, and the carried files."""
     missing = missing_builds(selections, strict=strict)
-    wanted = fetch_plans(selections, models=models)
+    wanted = fetch_plans(selections, with_files=with_files)
     cache.ensure_all(wanted)
-    return with_bundled_binaries(Synced(wanted, missing), cache, selections)
+    return with_bundled_binaries(Synced(selections, wanted, missing), cache)
 
 
 def missing_builds(
@@ -48,7 +53,7 @@ def missing_builds(
     return missing
 
 
-def fetch_plans(selections: Iterable[Selection], *, models: bool = True) -> list[FetchPlan]:
+def fetch_plans(selections: Iterable[Selection], *, with_files: bool = True) -> list[FetchPlan]:
     """Return every snapshot of the selections' locks, each with the sets that were selected."""
     wanted = []
     for selection in selections:
@@ -57,12 +62,12 @@ def fetch_plans(selections: Iterable[Selection], *, models: bool = True) -> list
             builds = [snapshot.sets[build.name] for build in selection.builds_of(spec)]
             wanted.append(FetchPlan(snapshot, builds))
         for snapshot in map(files_snapshot, selection.lock.file_commits):
-            wanted.append(FetchPlan(snapshot, [*snapshot.sets.values()] if models else []))
+            wanted.append(FetchPlan(snapshot, [*snapshot.sets.values()] if with_files else []))
     return wanted
 
 
 def snapshots_of(locks: Iterable[Lock]) -> list[Snapshot]:
-    """Return the snapshots of the locks' kernels and models."""
+    """Return the snapshots of the locks' pins."""
     return [each.snapshot for each in fetch_plans(map(Selection, locks))]
 
 
@@ -81,26 +86,24 @@ def cache_for_binaries(cache: Cache) -> Cache:
     return Cache(without_hub(cache.source), progress=cache.progress)
 
 
-def with_bundled_binaries(synced: Synced, cache: Cache, selections: Sequence[Selection]) -> Synced:
+def with_bundled_binaries(synced: Synced, cache: Cache) -> Synced:
     """Fetch the saved binaries too, if a bundle is among the cache's sources."""
     from_bundles = cache_for_binaries(cache)
     if not from_bundles.source:
         return synced
-    return with_binaries(synced, from_bundles, selections, "a job will compile them")
+    return with_binaries(synced, from_bundles, "a job will compile them")
 
 
-def with_binaries(
-    synced: Synced, cache: Cache, selections: Sequence[Selection], sequel: str
-) -> Synced:
+def with_binaries(synced: Synced, cache: Cache, sequel: str) -> Synced:
     """Fetch the selected kernels' saved binaries, and return `synced` with their sets added.
 
     A failure only adds a warning that ends with `sequel`, since a job can compile them again.
     """
     wanted, warnings = list(synced.wanted), list(synced.warnings)
-    for binaries in binaries_of(pin for selection in selections for pin, _ in selection):
+    for binaries in binaries_of(pin for selection in synced.selections for pin, _ in selection):
         try:
             wanted += binaries.fetch(cache)
         except KernelLockError as error:
             why = error.cause if cache.source else "they are not in this cache"
             warnings.append(f"going on without {binaries}: {why}; {sequel}")
-    return Synced(wanted, synced.missing, warnings)
+    return synced._replace(wanted=wanted, warnings=warnings)

@@ -17,18 +17,19 @@ from kernel_lock.commands.checks.obstacles import (
 )
 from kernel_lock.commands.checks.tuning import examine_tuning
 from kernel_lock.errors import Finding
-from kernel_lock.lock.pins import Build, KernelPin, Lock
+from kernel_lock.lock.pins import Build, DatasetPin, FilesPin, KernelPin, Lock
 from kernel_lock.lock.selection import Selection, select
 from kernel_lock.lock.spec import Spec
 from kernel_lock.lock.target import no_torch
 from kernel_lock.needs.interpreter import ScriptError, run_script
 from kernel_lock.needs.machine import Machine
 from kernel_lock.needs.transformers import HARDWARE
+from kernel_lock.project.data_coverage import carried_configs
 from kernel_lock.store.snapshots import build_files, kernel_snapshot
 from kernel_lock.text import command, count, short_list
 
 Failures = dict[Spec, str]
-"""Why each kernel or model could not be loaded."""
+"""Why each pin could not be loaded."""
 
 
 def examine_builds(
@@ -81,7 +82,7 @@ def examine_builds(
 
 @dataclass(frozen=True)
 class TrialLoad:
-    """A load of locked kernels and models in a child process, as an offline job would do it.
+    """A load of what is locked in a child process, as an offline job would do it.
 
     Each method returns what failed, or `None` if `python` has no kernel-lock.
     """
@@ -103,11 +104,11 @@ class TrialLoad:
             failures |= failure
         return failures
 
-    def read_models(self) -> Failures | None:
-        """Read the smallest file of each model, which shows that the hook answers for it."""
+    def read_files(self) -> Failures | None:
+        """Read the smallest file of each of `file_pins`, which shows that the hook answers."""
         requests: dict[Spec, list[object]] = {
-            spec: [spec.repo, spec.ref, min(pin.files, key=lambda path: pin.files[path].size)]
-            for spec, pin in self.lock.models.items()
+            spec: [pin.repo_type, spec.repo, spec.ref, _smallest_file(pin), _config_to_try(pin)]
+            for spec, pin in self.lock.file_pins.items()
             if pin.files
         }
         return self._failures_of_load_script([*requests], [], [*requests.values()], False)
@@ -141,6 +142,15 @@ class TrialLoad:
         if reasons is None:
             return None
         return {spec: why for spec, why in zip(specs, reasons, strict=True) if why}
+
+
+def _smallest_file(pin: FilesPin) -> str:
+    return min(pin.files, key=lambda path: pin.files[path].size)
+
+
+def _config_to_try(pin: FilesPin) -> str | None:
+    configs = carried_configs(pin) if isinstance(pin, DatasetPin) else {}
+    return next((name for name, is_whole in configs.items() if is_whole), None)
 
 
 def _failure_causes(pin: KernelPin, selection: Selection, machine: Machine) -> Iterator[Finding]:

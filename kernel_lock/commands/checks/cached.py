@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from kernel_lock.commands.counts import and_list, count_kinds
 from kernel_lock.errors import Finding, KernelLockError, finding_of
 from kernel_lock.lock.file_sets import FileSet, Snapshot
 from kernel_lock.lock.pins import Lock
@@ -14,7 +15,7 @@ from kernel_lock.store.cache.layout import Layout
 from kernel_lock.store.cache.pinned_folder import strays
 from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot
 from kernel_lock.store.sources import fetch_hint, local_bundles, named_sources, why_not_bundled
-from kernel_lock.text import byte_size, count, short_list
+from kernel_lock.text import byte_size, short_list
 from kernel_lock.util.fs import SET_ASIDE
 
 
@@ -53,30 +54,31 @@ def cache_finding(
     return Finding(code=code, message=fault, remedy=hint)
 
 
-def examine_models(lock: Lock, failures: Mapping[Spec, str] | None) -> Iterator[Finding]:
-    """Check each locked model's files. `failures` has the models that a trial could not read."""
+def examine_files(lock: Lock, failures: Mapping[Spec, str] | None) -> Iterator[Finding]:
+    """Check each model, data set and metric. `failures` has those that a trial could not read."""
     ready = []
-    for spec, pin in lock.models.items():
-        if finding := _why_not_cached(files_snapshot(lock.model_for(spec.repo, spec.ref) or pin)):
+    for spec, pin in lock.file_pins.items():
+        if finding := _why_not_cached(files_snapshot(lock.with_twins(pin))):
             yield finding
         elif failures and spec in failures:
             yield Finding(
                 code="load-failed",
-                message=f"cannot read the model {spec}: {failures[spec]}",
+                message=f"cannot read {spec.title}: {failures[spec]}",
                 remedy="upgrade kernel-lock in the job's environment, and make its cache writable",
             )
         else:
             ready.append(pin)
     if ready:
         size = byte_size(sum(pin.size for pin in ready))
-        message = f"{count(len(ready), 'model')} cached and intact ({size})"
+        kinds = and_list(count_kinds(pin.spec.kind for pin in ready))
+        message = f"{kinds} cached and intact ({size})"
         yield Finding(code="ready", severity="ok", message=message)
 
 
 def stray_findings(lock: Lock) -> Iterator[Finding]:
-    """Report the unlocked files in the models' folders.
+    """Report the unlocked files in the folders that jobs get.
 
-    Call this before any model is read, because a read moves such files out of the folder.
+    Call this before any of them is read, because a read moves such files out of the folder.
     """
     for pin in lock.file_commits:
         snapshot = files_snapshot(pin)
@@ -89,7 +91,7 @@ def stray_findings(lock: Lock) -> Iterator[Finding]:
                 f"{short_list(unlocked)}. "
                 "A job, and doctor's own trial, moves them to "
                 f"{layout.own / SET_ASIDE}/*",
-                remedy="have the job write its own files outside the model's folder",
+                remedy=f"have the job write its own files outside the {pin.spec.kind}'s folder",
             )
 
 
@@ -98,7 +100,7 @@ def _is_writable(root: Path) -> bool:
 
 
 def _why_not_cached(snapshot: Snapshot) -> Finding | None:
-    """Return the finding for a model whose cached files an offline job would reject, or `None`.
+    """Return the finding for cached files that an offline job would reject, or `None`.
 
     Like a job, this restores lost links and records the verification.
     """

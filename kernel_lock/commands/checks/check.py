@@ -9,7 +9,9 @@ from kernel_lock.commands.checks.coverage import (
     recorded_list_findings,
     unlocked_models,
 )
+from kernel_lock.commands.checks.network import network_findings
 from kernel_lock.commands.checks.obstacles import missing_build_finding, obstacles
+from kernel_lock.commands.counts import and_list, count_kinds
 from kernel_lock.errors import Finding, finding_of, with_verdict
 from kernel_lock.lock.kernels_json import read_upstream_lock
 from kernel_lock.lock.location import LOCK_NAME
@@ -44,6 +46,7 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
     )
     findings += [*skipped_kernels(lock, targets), *of_askers]
     findings += coverage_findings(lock, unlocked_models(declarations, lock, project.folder))
+    findings += network_findings(lock)
     findings += recorded_list_findings(declarations)
     findings += () if python else _note_other_environment(project, machine)
     message = f"{project.lock_path.name} is up to date: {_what_was_checked(lock, targets)}"
@@ -51,8 +54,8 @@ def check_project(project: Project, targets: list[Target], python: str | None) -
 
 
 def _what_was_checked(lock: Lock, targets: list[Target]) -> str:
-    kernels = count(len(lock.kernels), "kernel")
-    pins = f"{count(len(lock.models), 'model')} and {kernels}" if lock.models else kernels
+    files = count_kinds(spec.kind for spec in lock.file_pins)
+    pins = and_list([*files, count(len(lock.kernels), "kernel")])
     if targets:
         return f"{pins}, with builds for {count(len(targets), 'target')}"
     return f"{pins}; with no `targets`, builds were not checked" if lock.kernels else pins

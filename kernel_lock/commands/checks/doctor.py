@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kernel_lock.commands.checks.askers import check_askers
 from kernel_lock.commands.checks.builds import Failures, TrialLoad, examine_builds
-from kernel_lock.commands.checks.cached import examine_models, stray_findings
+from kernel_lock.commands.checks.cached import examine_files, stray_findings
 from kernel_lock.commands.checks.check import check_declarations, check_upstream_lock
 from kernel_lock.commands.checks.coverage import (
     coverage_findings,
@@ -14,6 +14,7 @@ from kernel_lock.commands.checks.coverage import (
     unlocked_models,
 )
 from kernel_lock.commands.checks.environment import examine_activation, examine_variables
+from kernel_lock.commands.checks.network import network_findings_here
 from kernel_lock.errors import Finding, KernelLockError, finding_of
 from kernel_lock.hook.enable import why_not_the_jobs_environment
 from kernel_lock.lock import releases
@@ -37,9 +38,9 @@ def examine(
     python: str | None = None,
     load: bool = False,
     require_lock: bool = False,
-    models: bool = True,
+    with_files: bool = True,
 ) -> list[Finding]:
-    """Return all that `doctor` finds. Without `models`, the locked models' files are skipped."""
+    """Return all that `doctor` finds. Without `with_files`, only the kernels are tried."""
     try:
         project = find_project(location)
         lock = read_lock(project.lock_path)
@@ -50,11 +51,11 @@ def examine(
             *examine_activation(python, None, required=require_lock),
             finding_of(error, "no-lock"),
         ]
-    strays = list(stray_findings(lock)) if models else []
+    strays = list(stray_findings(lock)) if with_files else []
     trial = TrialLoad(lock, project.lock_path, python)
     with ThreadPoolExecutor() as pool:  # Each of these waits for another Python.
         loaded = None if load else pool.submit(trial.load_kernels)
-        read = pool.submit(trial.read_models) if models else None
+        read = pool.submit(trial.read_files) if with_files else None
         activation = pool.submit(
             examine_activation, python, project.lock_path, required=require_lock
         )
@@ -75,7 +76,9 @@ def examine(
     if load:  # Asking the libraries takes seconds, so it goes with the slow check.
         lock, asked = check_askers(declarations, lock, Libraries(project.folder, python), machine)
         findings += asked
-    findings += _not_covered(project, declarations, lock, asked_libraries=load, models=models)
+    findings += _not_covered(
+        project, declarations, lock, asked_libraries=load, with_files=with_files
+    )
 
     def try_loading(pins: list[KernelPin]) -> Failures | None:
         if package.severity == "problem":
@@ -83,7 +86,7 @@ def examine(
         return loaded.result() if loaded else trial.import_kernels(pins)
 
     findings += examine_builds(lock, machine, try_loading, imports=load)
-    return [*findings, *strays, *(examine_models(lock, read.result()) if read else ())]
+    return [*findings, *strays, *(examine_files(lock, read.result()) if read else ())]
 
 
 def _not_covered(
@@ -92,7 +95,7 @@ def _not_covered(
     lock: Lock,
     *,
     asked_libraries: bool,
-    models: bool,
+    with_files: bool,
 ) -> Iterator[Finding]:
     """Report what this run did not check, and what the lock itself does not cover."""
     has_askers = any(each.kind != "caller" for each in lock.askers)
@@ -104,12 +107,13 @@ def _not_covered(
             "the declared models and packages need",
             remedy="run `kernel-lock check` in the project",
         )
-    if lock.models and not models:
-        message = f"the files of {short_list(lock.models)} were not checked"
+    if lock.file_pins and not with_files:
+        message = f"the files of {short_list(lock.file_pins)} were not checked"
         yield Finding(code="not-checked", severity="note", message=message)
     unlocked = unlocked_models(declarations, lock, project.folder)
     yield from coverage_findings(lock, unlocked)
     yield from uncached_findings(lock, unlocked)
+    yield from network_findings_here(lock)
 
 
 def _check_kernels_package(machine: Machine, lock: Lock) -> Finding:

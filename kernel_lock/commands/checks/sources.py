@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from kernel_lock.commands.checks.network import network_findings
 from kernel_lock.commands.checks.obstacles import missing_build_finding
 from kernel_lock.errors import Finding, KernelLockError
 from kernel_lock.lock.file_sets import FetchPlan, Role
@@ -47,7 +48,7 @@ def verify_sources(
     named: Machines,
     progress: Progress,
     *,
-    models: bool = True,
+    with_files: bool = True,
 ) -> Iterator[Finding]:
     """Hash what a `sync` from these sources would take, and report all that is wrong.
 
@@ -85,7 +86,7 @@ def verify_sources(
                 "not-checked", f"the files of {lock.name} are not checked: no target is known"
             )
         else:
-            yield from _verify_lock(sources, lock, own or entries, machines, progress, models)
+            yield from _verify_lock(sources, lock, own or entries, machines, progress, with_files)
 
 
 def _read_contents(
@@ -120,7 +121,7 @@ def _verify_lock(
     entries: Sequence[BundleEntry],
     machines: Machines,
     progress: Progress,
-    models: bool,
+    with_files: bool,
 ) -> Iterator[Finding]:
     selection = machines.builds(parse_lock(lock.text, lock.name))
     if selection.lock.kernels:
@@ -130,15 +131,19 @@ def _verify_lock(
     served = select(selection.lock, lock.targets) if machines.is_every_machine else selection
     yield from map(missing_build_finding, served.missing)
     is_made_without = bool(entries) and not any(each.model_files for each in entries)
-    if selection.lock.models and not models:
-        yield _note("not-checked", "the models' files are not checked, because of `--no-files`")
-    elif selection.lock.models and is_made_without:
+    names = short_list(selection.lock.file_pins)
+    if names and not with_files:
+        yield _note("not-checked", f"the files of {names} are not checked, because of `--no-files`")
+    elif names and is_made_without:
         yield _note(
             "not-checked",
-            "the bundle was made with `--no-files`, so it does not hold "
-            f"{short_list(selection.lock.models)}: a job needs another source for those files",
+            f"the bundle was made with `--no-files`, so it does not hold {names}: "
+            "a job needs another source for those files",
         )
-    all_wanted = fetch_plans([selection], models=models and not is_made_without)
+    with_files = with_files and not is_made_without
+    lacks_hub = with_files and len(_bundles(sources)) == len(sources)
+    yield from network_findings(selection.lock, "no bundle holds that" if lacks_hub else None)
+    all_wanted = fetch_plans([selection], with_files=with_files)
     yield from _empty_checks(selection, all_wanted)
     for wanted in all_wanted:
         yield from _findings(wanted, find_faults(sources, wanted, progress))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+from kernel_lock.commands.checks.network import network_findings
 from kernel_lock.errors import Finding, KernelLockError, finding_of
 from kernel_lock.lock.file_sets import FileSet, Role, Snapshot
 from kernel_lock.lock.pins import Lock
@@ -22,6 +23,7 @@ _FROM_A_BUNDLE = "run `kernel-lock verify --repair --from BUNDLE`, or `kernel-lo
 def verify_cache(cache: Cache, locks: Sequence[Lock], *, repair: bool) -> Iterator[Finding]:
     remedy = fetch_hint("kernel-lock verify --repair")
     yield from _verify(cache, snapshots_of(locks), remedy, repair=repair)
+    yield from (finding for lock in locks for finding in network_findings(lock))
     bundles = cache_for_binaries(cache)
     can_repair = repair and bundles.source is not None
     for binaries in binaries_of(pin for lock in locks for pin in lock.kernels.values()):

@@ -12,6 +12,7 @@ from kernel_lock.commands.cli.machines import (
     machines_named,
     open_cache,
     print_sync_warnings,
+    warn_of_what_needs_the_network,
 )
 from kernel_lock.commands.cli.output import fetch_progress
 from kernel_lock.lock.file_sets import FetchPlan
@@ -82,7 +83,7 @@ def _pairs(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict
 @click.option(
     "--allow-drop",
     is_flag=True,
-    help="Replace a bundle with one that lacks builds, models or binaries which it had.",
+    help="Replace a bundle with one that lacks builds, files or binaries which it had.",
 )
 @options.locks
 def bundle_command(
@@ -98,9 +99,9 @@ def bundle_command(
     allow_drop: bool,
     locks: tuple[str | None, ...],
 ) -> None:
-    """A bundle holds the locked models, the builds for the declared targets or else for this
-    machine, and a copy of the lock. A folder is added to. A tar file or a tag is replaced, if it
-    holds a bundle and loses nothing that the lock names.
+    """A bundle holds the locked models, data sets and metrics, the builds for the declared targets
+    or else for this machine, and a copy of the lock. A folder is added to. A tar file or a tag is
+    replaced, if it holds a bundle and loses nothing that the lock names.
 
     IMAGE is docker://HOST/REPOSITORY:TAG. Its address by digest is printed.
     """
@@ -112,8 +113,8 @@ def bundle_command(
     selections = [
         named.or_else(project.targets).builds(read_lock(project.lock_path)) for project in projects
     ]
-    contents = _contents(projects, selections, all_variants, model_files=not no_files)
-    wanted = plans_for_bundle(selections, models=not no_files)
+    contents = _contents(projects, selections, all_variants, with_files=not no_files)
+    wanted = plans_for_bundle(selections, with_files=not no_files)
     read_locks = [selection.lock for selection in selections]
     with fetch_progress() as progress:
         cache = open_cache(sources, progress)
@@ -121,13 +122,14 @@ def bundle_command(
             refuse_restricted(read_locks, wanted, str(image), old, _anonymous_client(sources))
         if old:
             _keep_from(old, read_locks, wanted, cache, allow_drop=allow_drop)
-        synced = fill_for_bundle(cache, selections, strict=strict, models=not no_files)
+        synced = fill_for_bundle(cache, selections, strict=strict, with_files=not no_files)
     print_sync_warnings(synced)
+    warn_of_what_needs_the_network(read_locks)
     for project, selection in zip(projects, selections, strict=True):
         if named.or_else(project.targets) == Machines():
             _say_it_is_for_this_machine(selection)
     if image:
-        usual = _default_labels(selections, synced.wanted, model_files=not no_files)
+        usual = _default_labels(selections, synced.wanted, with_files=not no_files)
         _push(image, synced.wanted, contents, usual | labels)
     else:
         _write(location, synced.wanted, contents)
@@ -155,7 +157,7 @@ def _contents(
     selections: Sequence[Selection],
     all_variants: bool,
     *,
-    model_files: bool,
+    with_files: bool,
 ) -> Contents:
     copies = [lock_copy(read_text(project.lock_path, limits.LOCK_BYTES)) for project in projects]
     entries = (
@@ -164,7 +166,7 @@ def _contents(
             project.lock_path.name,
             tuple(sorted(set(map(str, selection.targets)))),
             all_variants,
-            model_files,
+            with_files,
         )
         for project, selection, copy in zip(projects, selections, copies, strict=True)
     )
@@ -187,14 +189,14 @@ def _say_it_is_for_this_machine(selection: Selection) -> None:
 
 
 def _default_labels(
-    selections: Sequence[Selection], wanted: list[FetchPlan], *, model_files: bool
+    selections: Sequence[Selection], wanted: list[FetchPlan], *, with_files: bool
 ) -> dict[str, str]:
     """Return an image's default labels. They hold no date, which would change its digest."""
 
     def licenses() -> Iterator[str | None]:
         for selection in selections:
             yield from (build.license for build in selection.builds)
-            yield from (pin.license for pin in selection.lock.models.values() if model_files)
+            yield from (pin.license for pin in selection.lock.file_pins.values() if with_files)
 
     known = sorted(set(filter(None, licenses())))
     expression = " AND ".join(f"({each})" if " OR " in each else each for each in known)

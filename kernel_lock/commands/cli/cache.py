@@ -9,30 +9,36 @@ from pathlib import Path
 
 import click
 
+from kernel_lock.commands.checks.network import sync_warnings
 from kernel_lock.commands.cli import options, output
 from kernel_lock.commands.cli.machines import (
     describe,
     machines_named,
     open_cache,
     print_sync_warnings,
+    warn_of_what_needs_the_network,
 )
 from kernel_lock.commands.cli.output import fetch_progress
+from kernel_lock.commands.counts import and_list
+from kernel_lock.lock.file_sets import FetchPlan
+from kernel_lock.lock.pins import DatasetPin, MetricPin, Pin
 from kernel_lock.lock.reader import read_lock
 from kernel_lock.lock.selection import Selection
+from kernel_lock.lock.spec import KIND_OF_FILES
 from kernel_lock.project.cutoff import parse_duration
+from kernel_lock.project.data_coverage import carried_configs, loads_by_path
 from kernel_lock.project.discovery import find_lock
 from kernel_lock.remote.hub import HubClient
 from kernel_lock.settings import Settings
 from kernel_lock.store.bundles.location import refuse_address_as_path
 from kernel_lock.store.cache.prune import CachedSet, Pruning, prune
+from kernel_lock.store.cache.records import BUILDS_FOLDER
 from kernel_lock.store.distributed import sync_across_ranks
 from kernel_lock.store.pruning import Safeguards, note_users, still_locked
 from kernel_lock.store.snapshots import cache_root, hub_cache_root
 from kernel_lock.store.standalone import sync_to
 from kernel_lock.store.sync import Synced, missing_builds, sync_cache
-from kernel_lock.text import byte_size, count, short_list
-
-_NOUNS = {"build": "build", "": "model"}  # By the first part of a set's folder.
+from kernel_lock.text import byte_size, command, count, short_list
 
 
 @click.command()
@@ -85,14 +91,17 @@ def sync_command(
             synced = sync_across_ranks(
                 lambda: (open_cache(sources, progress), choose()),
                 strict=strict,
-                models=not no_files,
+                with_files=not no_files,
             )
         else:
             cache = open_cache(sources, progress)
-            synced = sync_cache(cache, choose(), strict=strict, models=not no_files)
+            synced = sync_cache(cache, choose(), strict=strict, with_files=not no_files)
     note_users(map(find_lock, locks))
     print_sync_warnings(synced)
+    left_out = sync_warnings(synced.locks, strict=strict)
     if not distributed or os.environ.get("LOCAL_RANK", "0") == "0":  # One line for each node.
+        for message in left_out:
+            output.warn(message)
         roots = {str(each.snapshot.cache_root) for each in synced.wanted} or {str(cache_root())}
         output.say("Synced", f"{describe(synced.wanted)} in {' and '.join(sorted(roots))}")
 
@@ -107,15 +116,45 @@ def _sync_to(
 ) -> None:
     missing = missing_builds(selections, strict=strict)
     with fetch_progress() as progress:
-        wanted = sync_to(
+        units = sync_to(
             folder,
             open_cache(sources, progress),
             selections,
-            models=not no_files,
+            with_files=not no_files,
             allow_drop=allow_drop,
         )
-    print_sync_warnings(Synced(wanted, missing))
+    wanted = [FetchPlan(unit.snapshot, [unit.files]) for unit in units.values()]
+    synced = Synced(selections, wanted, missing)
+    print_sync_warnings(synced)
+    warn_of_what_needs_the_network(synced.locks)
+    for place, unit in units.items():
+        _say_how_stock_loads(folder / place, unit.pin)
     output.say("Synced", f"{describe(wanted)} to {folder}")
+
+
+def _say_how_stock_loads(folder: Path, pin: Pin) -> None:
+    """Give the path of a data set or metric, which stock doesn't look for by name in a cache."""
+    advice = f"without kernel-lock, load {pin.spec.title} by its path"
+    if isinstance(pin, MetricPin):
+        output.note(f"{advice}, {folder / pin.spec.repo.partition('/')[2]}.py")
+    if not isinstance(pin, DatasetPin):
+        return
+    configs = carried_configs(pin)
+    if whole := [name for name, is_whole in configs.items() if is_whole]:
+        if loads_by_path(pin):
+            output.note(f"{advice}, {folder}, which has all of {short_list(whole)}")
+        else:
+            first = next(iter(pin.configs))
+            add = command("add", "--dataset", pin.spec.short, "--config", first)
+            output.warn(
+                f"without kernel-lock, {folder} loads only with `data_files`, since `datasets` "
+                f"needs the first config to load any; to load by config, run `{add}`"
+            )
+    if partial := [name for name, is_whole in configs.items() if not is_whole]:
+        output.warn(
+            f"{folder} has only a part of {short_list(partial)}, for which stock `datasets` "
+            "would fail or give fewer rows; pass it the `data_files` that the project declares"
+        )
 
 
 def _seconds(_: click.Context, __: click.Parameter, text: str) -> float:
@@ -194,9 +233,14 @@ def _explain_what_stays(pruning: Pruning) -> None:
 
 
 def _count(sets: list[CachedSet], leftovers: int = 0) -> str:
-    nouns = Counter(_NOUNS.get(each.folder.partition("/")[0], "folder") for each in sets)
-    numbers = {**nouns, "leftover": leftovers}
-    return " and ".join(count(number, noun) for noun, number in numbers.items() if number)
+    numbers = {**Counter(map(_noun, sets)), "leftover": leftovers}
+    return and_list([count(number, noun) for noun, number in numbers.items() if number])
+
+
+def _noun(cached: CachedSet) -> str:
+    if cached.folder:
+        return "build" if cached.folder.startswith(f"{BUILDS_FOLDER}/") else "folder"
+    return str(KIND_OF_FILES[cached.repo_type])
 
 
 def _commits(sets: list[CachedSet]) -> str:

@@ -78,7 +78,7 @@ def doctor_command(
                 python=python,
                 load=load,
                 require_lock=require_lock,
-                models=not no_files,
+                with_files=not no_files,
             )
         )
     report(with_options_in_hints(findings, lock=lock, python=python), as_json)
@@ -114,7 +114,11 @@ def verify_command(
         if is_of_sources and isinstance(cache.source, SourceList):
             machines = machines_named(targets, None, all_variants)
             found = verify_sources(
-                cache.source.sources, _project_locks(locks), machines, progress, models=not no_files
+                cache.source.sources,
+                _project_locks(locks),
+                machines,
+                progress,
+                with_files=not no_files,
             )
         else:
             named = [read_lock(find_lock(each)) for each in locks]

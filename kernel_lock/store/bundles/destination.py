@@ -123,7 +123,7 @@ def refuse_restricted(
         raise KernelLockError(
             f"pushing to {place} would pass on {short_list(restricted, _NAMES_SHOWN)}, "
             "which the Hub doesn't give to everyone",
-            f"{_FLAG}; or leave out the models' files with `--no-files`",
+            f"{_FLAG}; or leave out models, data sets and metrics with `--no-files`",
         )
 
 

@@ -31,7 +31,7 @@ from kernel_lock.util.parallel import parallel_map
 
 _FSSPEC_BLOCK_BYTES = 16 << 20
 
-_WITH_MODELS = (
+_WITH_FILES = (
     "run `kernel-lock bundle` with this lock and without `--no-files`, and use that bundle"
 )
 
@@ -101,7 +101,7 @@ class BundleSource:
             check = "check its address; if that is right, " if self._is_remote else ""
             raise KernelLockError(
                 f"{self.name} lacks {part} of {snapshot.name} ({file.path})",
-                check + (_WITH_MODELS if files.role is Role.FILES else self.remedy),
+                check + (_WITH_FILES if files.role is Role.FILES else self.remedy),
             )
 
     def _fetch_file(self, file: BundleFile, wanted: set[Blob], sink: BlobSink) -> bool:

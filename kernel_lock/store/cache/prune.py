@@ -17,7 +17,8 @@ from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import is_bytecode
 from kernel_lock.lock.file_sets import Role, Snapshot
-from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_name
+from kernel_lock.lock.spec import RepoType
+from kernel_lock.store.cache.layout import Layout, RepoLayout, repo_name, repo_type
 from kernel_lock.store.cache.pinned_folder import remove_links
 from kernel_lock.store.cache.receipts import drop_blob_receipts, drop_receipts
 from kernel_lock.store.cache.records import BUILDS_FOLDER, FetchRecord, announced_removal
@@ -49,6 +50,7 @@ class CachedSet:
     commit: str
     name: str
     folder: str
+    repo_type: RepoType
 
 
 @dataclass
@@ -284,10 +286,8 @@ class _RepoPruner:
         return aside
 
     def _named(self, commit: str, name: str, folder: str | None = None) -> CachedSet:
-        repo = repo_name(self.repo.name)
-        return CachedSet(
-            repo, commit, name, f"{BUILDS_FOLDER}/{name}" if folder is None else folder
-        )
+        folder = f"{BUILDS_FOLDER}/{name}" if folder is None else folder
+        return CachedSet(repo_name(self.repo.name), commit, name, folder, repo_type(self.repo.name))
 
 
 def _put_back(aside: Path, place: Path) -> None:
