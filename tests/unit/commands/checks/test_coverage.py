@@ -9,7 +9,8 @@ from kernel_lock.commands.checks.coverage import (
     unlocked_models,
 )
 from kernel_lock.lock.askers import Asker
-from kernel_lock.lock.spec import Kind
+from kernel_lock.lock.pins import DatasetPin
+from kernel_lock.lock.spec import Kind, Spec
 from tests.unit.commands.checks.support import codes
 from tests.unit.make import A, declarations, lock, model, pin
 
@@ -79,6 +80,10 @@ def test_a_lock_without_its_project_names_its_models(tmp_path):
             [("note", "model-not-locked")],
         ),
         (lock(model("org/base")), []),
+        (
+            lock(DatasetPin(spec=Spec.of(Kind.DATASET, "org/base"), commit=A, files={})),
+            [("note", "model-not-locked")],
+        ),
         (lock(), [("note", "empty-lock"), ("note", "model-not-locked")]),
     ],
 )
