@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import extremes, first_call, models, network, starts, whole_start
+from dev.benchmark import copies, extremes, first_call, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -20,6 +20,7 @@ RESULTS_HEADING = "## Results\n"
 TABLES = {
     "first-call": first_call.first_call,
     "models": models.model_files,
+    "copies": copies.copies,
     "network": network.network_file_system,
     "large": extremes.large_files,
     "updates": extremes.updates,

@@ -47,7 +47,7 @@ _BY_TASK = {
         "doctor": "Check that a job will load what is locked. Run it after `sync`.",
     },
     "Fetch and keep the files": {
-        "sync": "Fill the cache with this machine's builds and the models.",
+        "sync": "Fill the cache with this machine's builds and the locked files.",
         "bundle": "Write the locked files to a folder, a tar file or an image.",
         "verify": "Check the cache or a bundle for damage, reading every byte.",
         "prune": "Free the space of files that this lock no longer names.",

@@ -77,7 +77,7 @@ locks = click.option(
 )
 """A repeatable `--lock`. `None` in its value stands for the working directory's project."""
 no_files = click.option(
-    "--no-files", is_flag=True, help="Leave out the models' files, as when they are mounted."
+    "--no-files", is_flag=True, help="Leave out models, data sets and metrics, as if mounted."
 )
 json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 python = click.option(

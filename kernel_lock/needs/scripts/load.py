@@ -1,4 +1,4 @@
-"""Loading kernels and reading models from a lock, offline, by the same calls as a job."""
+"""Loading kernels and reading files from a lock, offline, by the same calls as a job."""
 
 import inspect
 import re
@@ -6,16 +6,17 @@ import zipimport
 from collections.abc import Callable
 from contextlib import ExitStack
 from importlib.machinery import SourceFileLoader
+from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
 
 
 def report(
-    lock: str, kernels: list[list[Any]], models: list[list[str]], run_code: bool
+    lock: str, kernels: list[list[Any]], files: list[list[Any]], run_code: bool
 ) -> list[str | None] | None:
-    """Return why each kernel and then each model fails, with `None` for one that loads.
+    """Return why each kernel and then each file fails, with `None` for one that loads.
 
-    The arguments are those of `_load_kernel` and `_read_model`. If this Python has no kernel-lock,
+    The arguments are those of `_load_kernel` and `_read_file`. If this Python has no kernel-lock,
     the whole result is `None`.
     """
     try:
@@ -28,7 +29,7 @@ def report(
             patches.enter_context(patch.object(loader, "exec_module", _skipping_builds(loader)))
         return [
             *(_failure(_load_kernel, request) for request in kernels),
-            *(_failure(_read_model, request) for request in models),
+            *(_failure(_read_file, request) for request in files),
         ]
 
 
@@ -52,10 +53,25 @@ def _load_kernel(repo: str, revision: str, trust_remote_code: bool) -> None:
     kernels.get_kernel(repo, **options)
 
 
-def _read_model(repo: str, revision: str, path: str) -> None:
+def _read_file(repo_type: str, repo: str, revision: str, path: str, config: str | None) -> None:
     from huggingface_hub import hf_hub_download
 
-    hf_hub_download(repo, path, revision=revision)
+    hf_hub_download(repo, path, repo_type=repo_type, revision=revision)
+    if config:
+        _find_rows(repo, revision, config)
+
+
+def _find_rows(repo: str, revision: str, config: str) -> None:
+    """Raise if the hook refuses `datasets` this config. No rows are prepared."""
+    refusal = __import__("kernel_lock").KernelLockError
+    with TemporaryDirectory() as folder:
+        try:
+            datasets = __import__("datasets")
+            datasets.load_dataset_builder(repo, config, revision=revision, cache_dir=folder)
+        except Exception as error:
+            # Any other failure is stock's too, and the job may read the files in another way.
+            if isinstance(error, refusal):
+                raise
 
 
 def _failure(load: Callable[..., None], arguments: list[Any]) -> str | None:
