@@ -10,6 +10,7 @@ import click
 
 from dev import tuning
 from dev.benchmark import data, extremes, fetch, first_call, models, network, starts, whole_start
+from dev.benchmark import copies, extremes, first_call, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -23,6 +24,7 @@ TABLES = {
     "fetch-tls": fetch.over_tls,
     "models": models.model_files,
     "data": data.data_sets,
+    "copies": copies.copies,
     "network": network.network_file_system,
     "large": extremes.large_files,
     "updates": extremes.updates,
