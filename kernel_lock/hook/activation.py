@@ -93,18 +93,19 @@ class Hook:
                     "diffusers.models.attention_dispatch": self._patch_diffusers,
                     "ray": self._patch_ray,
                     **dict.fromkeys(_FILE_PATCHES, self._patch_for_files),
-                    **self._load_watchers(),
+                    **self._recording_watchers(),
                 }
             )
         else:
             self.catch_up()
 
-    def _load_watchers(self) -> dict[str, Callable[[ModuleType], None]]:
+    def _recording_watchers(self) -> dict[str, Callable[[ModuleType], None]]:
         if _RECORD_VARIABLE not in os.environ:
             return {}
+        from kernel_lock.hook.hosts import host_watchers
         from kernel_lock.hook.patches.model_loads import load_watchers
 
-        return load_watchers(self.session)
+        return load_watchers(self.session) | host_watchers()
 
     def stand_aside(self) -> None:
         """Leave all but kernels alone in this process, which is a command and not a job."""

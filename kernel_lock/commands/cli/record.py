@@ -12,9 +12,11 @@ from typing import Any
 
 from kernel_lock.commands.checks.environment import other_enabled_lock
 from kernel_lock.commands.cli import output
+from kernel_lock.commands.cli.hosts import contacts_folder, report_contacts
 from kernel_lock.commands.cli.machines import open_api
 from kernel_lock.commands.cli.outcome import report
 from kernel_lock.errors import KernelLockError, UnavailableError, file_errors
+from kernel_lock.hook.hosts import HOSTS_VARIABLE, read_contacts
 from kernel_lock.hook.report import wanted_path
 from kernel_lock.hook.run import job_environment, run_as_child, staleness
 from kernel_lock.lock.pins import Lock
@@ -55,8 +57,10 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
         output.warn(f"{short_list(stale)}; run `kernel-lock lock`")
     before, notes = read_lock(project.lock_path), wanted_path(project.lock_path)
     noted_before = _wanted_specs(notes)
-    subject = "files" if files else "kernels"
-    status = run_as_child(job, {**job_environment(project.lock_path), RECORD_VARIABLE: subject})
+    with contacts_folder(project.lock_path) as folder:
+        recording = {RECORD_VARIABLE: "files" if files else "kernels", HOSTS_VARIABLE: str(folder)}
+        status = run_as_child(job, job_environment(project.lock_path) | recording)
+        contacts = read_contacts(folder)
     after = read_lock(project.lock_path)
     if after.file_pins != before.file_pins:
         old, new = (Lock(pins=lock.file_pins) for lock in (before, after))
@@ -70,6 +74,7 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
         )
     elif after == before:
         _explain_empty_recording(before)
+    report_contacts(contacts)
     return status
 
 
