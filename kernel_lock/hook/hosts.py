@@ -21,6 +21,7 @@ from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from kernel_lock.hook.report import warn_once
 from kernel_lock.text import without_secrets
 
 HOSTS_VARIABLE = "_KERNEL_LOCK_HOSTS"
@@ -170,9 +171,13 @@ def _note(host: str, caller: str | None = None) -> None:
     noted = _noted[caller]
     if host in noted or len(noted) >= MAX_HOSTS or not _is_another_machine(host):
         return
-    if not _is_hub_traffic(caller):
+    if _is_hub_traffic(caller):
+        return
+    noted.add(host)
+    try:
         Path(os.environ[HOSTS_VARIABLE], f"{host} {caller}").touch()
-        noted.add(host)
+    except OSError:  # The recording has ended, or this node can't reach its folder.
+        warn_once(f"not locked: {caller or 'the job'} uses {host}")
 
 
 def _is_hub_traffic(caller: str) -> bool:

@@ -25,10 +25,10 @@ def attempt(function, *arguments, **options):
 """
 
 
-def record(box, code, *options, python=None, **variables):
+def record(box, code, python=None, **variables):
     """Return what a recording says, and the hosts that it names for each library."""
     (box.project / "job.py").write_text(ATTEMPT + textwrap.dedent(code))
-    said = box.cli("run", "--record", *options, python or box.python, "job.py", **variables).err
+    said = box.cli("run", "--record", python or box.python, "job.py", **variables).err
     assert not [*box.project.glob(".kernel-lock-*")]
     named = re.findall(r"(?m)^warning: not locked: (.+) uses (.+)$", said)
     return said, {library: hosts.split(", ") for library, hosts in named}
@@ -104,6 +104,8 @@ def test_each_client_is_heard_behind_a_proxy_in_any_process_and_before_a_crash(b
         attempt(socket.create_connection, ("me:SECRET@socket.invalid", 5432))
         child = "import ftplib; ftplib.FTP('child.invalid')"
         subprocess.run([sys.executable, "-c", child], stderr=subprocess.DEVNULL)
+        os.environ["_KERNEL_LOCK_HOSTS"] += "/not-mounted"
+        attempt(requests.get, url("other-node"))
         os.kill(os.getpid(), 9)
     """
     proxy = "http://me:SECRET@proxy.invalid:3128"
@@ -113,6 +115,7 @@ def test_each_client_is_heard_behind_a_proxy_in_any_process_and_before_a_crash(b
         "job.py": sorted([*(f"{name}.invalid" for name in names), "huggingface.co"]),
         "the job": ["child.invalid"],
     }
+    assert "kernel-lock: not locked: job.py uses other-node.invalid" in said
     assert "`hf_hub_download`" in said and "secret" not in said.lower()
 
 
