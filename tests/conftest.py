@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from dev.localhub.hub import LocalHub
 from kernel_lock.project.discovery import NoProjectError, find_project
-from tests import environments, forks
+from tests import environments, forks, newest
 from tests.timings import Timings
 
 pytest.register_assert_rewrite("tests.support")
@@ -23,6 +23,11 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "newest: can fail only on a new release; runs with --newest")
+    if config.getoption("newest"):
+        if not environments.newest_facts()["releases"]:
+            raise pytest.UsageError("--newest has its own environment: run `scripts/test --newest`")
+        config.option.full = True
     if config.getoption("fresh"):
         forks.run = lambda *_: None
     if config.getoption("times"):
@@ -34,13 +39,16 @@ def pytest_configure(config):
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also the slow tests and older releases")
     parser.addoption("--live", action="store_true", help="also the tests that reach huggingface.co")
+    parser.addoption("--newest", action="store_true", help="compare with the newest releases")
     parser.addoption("--fresh", action="store_true", help="start a new Python in place of a fork")
     parser.addoption("--times", action="store_true", help="show how long each file's tests took")
 
 
 def pytest_collection_modifyitems(config, items):
+    if config.getoption("newest"):
+        items[:] = filter(newest.is_differential, items)
     for item in items:
-        for name in ("full", "live"):
+        for name in ("full", "live", "newest"):
             if item.get_closest_marker(name) and not config.getoption(name):
                 item.add_marker(pytest.mark.skip(reason=f"needs --{name}"))
 

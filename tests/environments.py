@@ -1,5 +1,6 @@
 """Other environments, made from this one's packages so that torch is installed once."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sysconfig
 import venv
 from contextlib import contextmanager
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
@@ -26,7 +28,11 @@ RELEASES = {
     "0.18": ["kernels==0.18.3", "huggingface-hub==1.32.*"],
     NEWEST: [],
 }
-TRANSFORMERS = {"0.12": "5.12", "0.16": "5.17", NEWEST: "5.27"}
+TRANSFORMERS = {
+    "0.12": "5.12",
+    "0.16": "5.17",
+    NEWEST: ".".join(version("transformers").split(".")[:2]),
+}
 # The newest release is the one installed here.
 DATASETS = {
     "3.6": ["datasets==3.6.0", "huggingface-hub==1.10.*"],
@@ -48,6 +54,14 @@ SERVERS = {
     """,
     "ray": "ray==2.61.0 grpcio==1.86.1 msgpack==1.2.4 protobuf==7.37.1",
 }
+NEWEST_FACTS = "newest.json"
+"""A file that only the environment of `--newest` has, at its top."""
+
+
+def newest_facts():
+    """Return the newest `releases`, and the packages of those `servers` that have a newer one."""
+    path = Path(sys.prefix, NEWEST_FACTS)
+    return json.loads(path.read_text()) if path.exists() else {"releases": {}, "servers": {}}
 
 
 def site_packages(python):
@@ -80,16 +94,19 @@ def with_datasets(release):
 @cache
 def with_server(name):
     """Return a Python with one of `SERVERS`, and this clone's kernel-lock."""
-    return _with(name, _server_arguments(name))
+    return _with(*_server(name))
 
 
 def copy_of_server(name, folder, *, with_kernel_lock=True):
     """Return a Python with one of `SERVERS`, which the test may change."""
-    return _link(_install(name, _server_arguments(name)), folder, with_kernel_lock)
+    return _link(_install(*_server(name)), folder, with_kernel_lock)
 
 
-def _server_arguments(name):
-    return ["--no-deps", "--no-compile", *SERVERS[name].split()]
+def _server(name):
+    """Return the name of a server's folder, and pip's arguments."""
+    newer = newest_facts()["servers"].get(name)
+    arguments = ["--no-deps", "--no-compile", *(newer or SERVERS[name]).split()]
+    return f"{name}-newest" if newer else name, arguments
 
 
 def _with(name, arguments):
