@@ -54,6 +54,8 @@ def python(request):
 
 
 def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, hub):
+    # huggingface_hub 1.33 takes a CDN that has the Hub's host name for the Hub itself.
+    box.variables["HF_ENDPOINT"] = hub.url.replace("127.0.0.1", "localhost")
     commit = box.variables["PINNED"] = publish(hub, "first")
     box.cli("add", "--dataset", NAME, "--dataset", "acme/bare")
     box.cli("add", "--dataset", NAME, "--config", "fr", "--data-files", "extra/*.jsonl")

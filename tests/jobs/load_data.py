@@ -16,6 +16,8 @@ COMMIT = os.environ.get("COMMIT")
 FOLDER = f"hf://datasets/{NAME}{f'@{COMMIT}' if COMMIT else ''}"
 URL = f"{os.environ['HF_ENDPOINT']}/datasets/{NAME}/resolve/{COMMIT or 'main'}"
 SHARD = "en/train-00000-of-00002.parquet"
+# 3.6 holds any `data_files` to the splits of the card's default config.
+OTHER_SPLITS = {"verification_mode": "no_checks"} if datasets.__version__ < "4" else {}
 
 
 def shown(loaded):
@@ -53,7 +55,7 @@ WAYS = {
     "commit": lambda: load_dataset(NAME, revision=os.environ["PINNED"]),
     "slice": lambda: load_dataset(NAME, split="train[1:3]"),
     "map": lambda: load_dataset(NAME, split="train").map(shouted),
-    "data_files": lambda: load_dataset(NAME, data_files={"x": "extra/*.jsonl"}),
+    "data_files": lambda: load_dataset(NAME, data_files={"x": "extra/*.jsonl"}, **OTHER_SPLITS),
     "data_dir": lambda: load_dataset(NAME, data_dir="fr"),
     "hf path": lambda: load_dataset("json", data_files=f"{FOLDER}/extra/*.jsonl"),
     "url": lambda: load_dataset("parquet", data_files=f"{URL}/{SHARD}"),

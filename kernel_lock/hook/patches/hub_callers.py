@@ -12,7 +12,11 @@ if TYPE_CHECKING:
     from kernel_lock.hook.answers import Answers
 
 _DOWNLOAD_COMMAND = "huggingface_hub.cli.download"
-_UPLOAD_MODULES = ("huggingface_hub._commit_", "huggingface_hub._upload_")
+_UPLOAD_MODULES = (
+    "huggingface_hub._commit_",
+    "huggingface_hub._tensorboard_logger",
+    "huggingface_hub._upload_",
+)
 _LIBRARIES = (
     "datasets",
     "diffusers",

@@ -34,10 +34,11 @@ _PATH = r"/(?P<path>.+)"
 _ROUTES = (
     rf"/api/{_TYPE}/{_NAME}/(?P<route>revision|tree|paths-info)/{_REVISION}(?:/(?P<path>.*))?",
     rf"/api/{_TYPE}/{_NAME}/(?P<route>auth-check)",
+    rf"/api/models/{_NAME}/(?P<route>safetensors-metadata){_PATH}",
     rf"/api/{_TYPE}/(?P<name>(?:[^/]+/)?[^/]+)(?P<route>)",
     rf"/api/(?P<route>resolve)-cache/{_TYPE}/{_NAME}/(?P<revision>[0-9a-f]{{40,64}}){_PATH}",
     rf"(?:/(?P<type>dataset|space)s|(?!/(?:api|buckets|datasets|kernels|spaces)/))"
-    rf"/{_NAME}/(?P<route>resolve)/{_REVISION}{_PATH}",
+    rf"/{_NAME}/(?P<route>resolve|raw)/{_REVISION}{_PATH}",
 )
 # Another endpoint may have a path of its own, which ends where one of the Hub's routes begins.
 _OTHER_ENDPOINT = (
@@ -152,6 +153,12 @@ def reply_to(
 
     A question about an unlocked repository goes there, as it loads nothing. A download is refused.
     """
+    if route == "safetensors-metadata":
+        return _shard_headers(answers, download, name, path)
+    if route == "raw":  # The same as `resolve`, except that a large file gives its pointer.
+        pin, route = answers.pin(name, revision), "resolve"
+        if pin and (blob := pin.blob(path)) and not blob.in_git:
+            return ToHub(pin.commit)
     if route == "resolve" and request.method == "GET":
         return _file(request, answers, download, name, revision, path)
     # An unnamed revision is `main`. Another pin may stand in only while `main` can't be loaded.
@@ -273,6 +280,26 @@ def _file(
         return Reply(416, {"Content-Range": f"bytes */{size}"})
     part = {"Content-Length": str(end - start), "Content-Range": f"bytes {start}-{end - 1}/{size}"}
     return Reply(206, headers | part, _read(file, start, end))
+
+
+def _shard_headers(
+    answers: Answers, download: DownloadOptions, name: str, index_path: str
+) -> Reply | None:
+    """Return an index and the header of each of its shards. The Hub would read those of `main`."""
+    if (pin := answers.pin_to_read(name, None, [index_path])) is None:
+        return None
+    if pin.blob(index_path) is None:
+        return _absent(pin)
+    index = json.loads((answers.folder(pin, [index_path], download) / index_path).read_bytes())
+    parent = posixpath.dirname(index_path)
+    shards = {shard: posixpath.join(parent, shard) for shard in index["weight_map"].values()}
+    if (pin := answers.pin_to_read(name, None, [*shards.values()])) is None:
+        return None
+    folder, headers = answers.folder(pin, shards.values(), download), {}
+    for shard, path in shards.items():
+        with (folder / path).open("rb") as file:
+            headers[shard] = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    return _json({"index": index, "headers": headers})
 
 
 def _stream(answers: Answers, pin: FilesPin, download: DownloadOptions) -> ToHub:

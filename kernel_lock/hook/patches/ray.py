@@ -20,6 +20,7 @@ from typing import Any, NoReturn, Protocol
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hook import started_with
+from kernel_lock.hook.hosts import HOSTS_VARIABLE
 from kernel_lock.lock.location import locate_lock
 from kernel_lock.settings import RECORD_VARIABLE, TUNE_VARIABLE
 
@@ -104,7 +105,8 @@ def _locked_runtime_env(runtime_env: dict[str, Any], lock: str, folder: Path) ->
 def _job_variables() -> dict[str, str]:
     """Return the job's commits and settings, without secrets: Ray stores and shows them."""
     # The commits are noted under a name that includes the id of the Jupyter server, if any.
-    private = (started_with.VARIABLE, "JPY_PARENT_PID", RECORD_VARIABLE, TUNE_VARIABLE)
+    commits = (started_with.VARIABLE, "JPY_PARENT_PID")
+    private = (*commits, RECORD_VARIABLE, HOSTS_VARIABLE, TUNE_VARIABLE)
     return {
         name: _LOGIN_IN_URL.sub("", value)
         for name, value in os.environ.items()
