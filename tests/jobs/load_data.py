@@ -18,6 +18,8 @@ URL = f"{os.environ['HF_ENDPOINT']}/datasets/{NAME}/resolve/{COMMIT or 'main'}"
 ARCHIVE = f"{FOLDER}/extra/more.zip"
 OTHER_SPLITS = {"verification_mode": "no_checks"}  # Stock 3.6 would expect those of the card.
 SHARD = "en/train-00000-of-00002.parquet"
+# 3.6 holds any `data_files` to the splits of the card's default config.
+OTHER_SPLITS = {"verification_mode": "no_checks"} if datasets.__version__ < "4" else {}
 
 
 def shown(loaded):
