@@ -1,12 +1,14 @@
-"""A job's verified files in the shared cache. Each process checks a file once."""
+"""A job's verified files in the shared cache. Each process checks a file once.
+
+A library asks for each of thousands of files in turn. So only the first request of a pin may take
+time that grows with the pin.
+"""
 
 import os
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
-from kernel_lock import limits
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.fetching import DownloadOptions, checking_cache, fetching_cache
 from kernel_lock.lock.file_sets import FileSet, Snapshot
@@ -18,9 +20,16 @@ from kernel_lock.store.cache.receipts import is_warm
 from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot, hub_cache_root, other_files
 
 
-class CheckedFolder(NamedTuple):
+@dataclass(eq=False)
+class CheckedFolder:
     path: Path
-    verified: frozenset[str]
+    verified: set[str]
+    """The files that this process has verified there. Any thread may add to them."""
+    added: list[str] = field(default_factory=list)
+    """Those of them that came after the first request, in order."""
+
+    def has_all_of(self, pin: FilesPin) -> bool:
+        return pin.files.keys() <= self.verified
 
 
 class CheckedFolders:
@@ -32,32 +41,30 @@ class CheckedFolders:
     def folder(self, pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> Path:
         """Return a folder that holds these files of the commit, and only verified files."""
         checked = self._checked.get(key := _key(pin, download))
-        known = checked.verified if checked else frozenset()
         # One look at the disk, so that a cache that was cleared since is filled again.
-        sample = max(known.intersection(paths), default=".")
+        sample = max(checked.verified.intersection(paths) if checked else (), default=".")
         if not (checked and os.path.exists(f"{checked.path}/{sample}")):
             checked = _check_folder(pin, paths, download)
-        elif new := {*paths} - known:
+        elif new := {*paths} - checked.verified:
             checked = _add_files(pin, new, download, checked)
         self._checked[key] = checked
         return checked.path
 
     def check_if_whole(self, pin: FilesPin) -> None:
         """Verify the carried files if they are all in the shared cache. Fetch nothing."""
-        download = DownloadOptions()
-        if len(cached_files(pin, pin.files, download)) == len(pin.files):
-            self._checked[_key(pin, download)] = _check_folder(pin, pin.files, None)
+        layout = Layout.of(files_snapshot(pin))
+        if all(_is_cached(layout, path) for path in pin.files):
+            self._checked[_key(pin, DownloadOptions())] = _check_folder(pin, pin.files, None)
 
-    def whole_folder(self, pin: FilesPin) -> CheckedFolder | None:
-        """Return the pin's folder, if this process has verified all the carried files there."""
-        checked = self._checked.get(_key(pin, DownloadOptions()))
-        return checked if checked and pin.files.keys() <= checked.verified else None
+    def in_shared_cache(self, pin: FilesPin) -> CheckedFolder | None:
+        """Return the pin's folder there, if this process has checked it."""
+        return self._checked.get(_key(pin, DownloadOptions()))
 
 
 def cached_files(pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> list[str]:
     """Return those of these files that the cache has. They are not verified."""
-    snapshot = Layout.of(files_snapshot(pin, download.cache_dir)).snapshot
-    return [path for path in paths if os.path.exists(f"{snapshot}/{path}")]
+    layout = Layout.of(files_snapshot(pin, download.cache_dir))
+    return [path for path in paths if _is_cached(layout, path)]
 
 
 def _key(pin: FilesPin, download: DownloadOptions) -> object:
@@ -72,41 +79,47 @@ def _check_folder(
     snapshot = files_snapshot(pin, download and download.cache_dir)
     layout, carried = Layout.of(snapshot), snapshot.sets[CARRIED_FILES]
     linked = linked_files(layout, carried)
-    present = {path for path in linked if os.path.exists(f"{layout.snapshot}/{path}")}
-    verified = _ensure(pin, snapshot, {*paths, *(present & pin.files.keys())}, download)
+    present = {path for path in linked.difference(paths) if _is_cached(layout, path)}
+    verified = {*carried.files} if _is_warm(layout, carried) else set()
+    verified |= _ensure(pin, snapshot, {*paths, *(present & pin.files.keys())}, verified, download)
     # Damage to a file that this job may never read is no reason to stop it.
     verified |= _intact(snapshot, other_files(pin, present - verified - pin.excluded))
-    folder = prepare_folder(
-        layout, carried, verified, withdrawn=linked - verified - pin.files.keys()
-    )
-    return CheckedFolder(folder, frozenset(verified))
+    withdrawn = (linked - verified).difference(pin.files)
+    return CheckedFolder(prepare_folder(layout, carried, verified, withdrawn), verified)
 
 
 def _add_files(
     pin: FilesPin, paths: set[str], download: DownloadOptions, checked: CheckedFolder
 ) -> CheckedFolder:
     snapshot = files_snapshot(pin, download.cache_dir)
-    new = _ensure(pin, snapshot, paths, download)
-    if extend_folder(Layout.of(snapshot), snapshot.sets[CARRIED_FILES], checked.path, new):
-        return CheckedFolder(checked.path, checked.verified | new)
-    return _check_folder(pin, checked.verified | new, download)
+    new = _ensure(pin, snapshot, paths, checked.verified, download)
+    if not extend_folder(Layout.of(snapshot), snapshot.sets[CARRIED_FILES], checked.path, new):
+        return _check_folder(pin, checked.verified | new, download)
+    checked.verified |= new
+    checked.added += new
+    return checked
 
 
 def _ensure(
-    pin: FilesPin, snapshot: Snapshot, paths: set[str], download: DownloadOptions | None
+    pin: FilesPin,
+    snapshot: Snapshot,
+    paths: set[str],
+    verified: set[str],
+    download: DownloadOptions | None,
 ) -> set[str]:
-    """Verify or fetch these files, and return them with any others that were verified too."""
-    layout, carried = Layout.of(snapshot), snapshot.sets[CARRIED_FILES]
-    if _is_warm(layout, carried):
-        wanted = carried
-    else:
-        wanted = carried.only(paths & carried.files.keys())
-        if download and snapshot.cache_root == hub_cache_root():
-            wanted = _with_small_files(layout, carried, wanted, download)
-        _ensure_set(snapshot, wanted, download)
+    """Verify or fetch the files that are not `verified`, and return them with any prefetched."""
+    wanted = (paths - verified) & pin.files.keys()
+    if (
+        download
+        and snapshot.cache_root == hub_cache_root()
+        and _must_fetch(snapshot, wanted, download)
+    ):
+        # One request brings all the small files, and the job is likely to read them next.
+        wanted |= pin.prefetched - verified
+    _ensure_set(snapshot, snapshot.sets[CARRIED_FILES].only(wanted), download)
     others = other_files(pin, paths)
     _ensure_set(replace(snapshot, sets={others.name: others}), others, download)
-    return {*wanted.files, *others.files}
+    return {*wanted, *others.files}
 
 
 def _ensure_set(snapshot: Snapshot, files: FileSet, download: DownloadOptions | None) -> None:
@@ -129,15 +142,11 @@ def _is_warm(layout: Layout, files: FileSet) -> bool:
     return is_warm(layout, files, Settings.from_environment().verification)
 
 
-def _with_small_files(
-    layout: Layout, carried: FileSet, wanted: FileSet, download: DownloadOptions
-) -> FileSet:
-    """Return `wanted`, plus the pin's small files if any wanted file has to be fetched.
+def _is_cached(layout: Layout, path: str) -> bool:
+    return os.path.exists(f"{layout.snapshot}/{path}")
 
-    One request brings all the small files, and the job is likely to read them next.
-    """
-    is_cached = all(os.path.exists(layout.snapshot / path) for path in wanted.files)
-    if is_cached or not fetching_cache(download).source:
-        return wanted
-    small = (path for path, blob in carried.files.items() if blob.size <= limits.PREFETCH_BYTES)
-    return carried.only({*wanted.files, *small})
+
+def _must_fetch(snapshot: Snapshot, paths: set[str], download: DownloadOptions) -> bool:
+    layout = Layout.of(snapshot)
+    is_cached = all(_is_cached(layout, path) for path in paths)
+    return not is_cached and fetching_cache(download).source is not None

@@ -37,9 +37,9 @@ def join_job(location: str) -> None:
 
 def remember(pins: dict[tuple[str, str], str]) -> None:
     """Add commits, by kind and spec, to the job's variable. Known specs keep their commit."""
-    known = _commits()
     commits = {_key(kind, spec): commit for (kind, spec), commit in pins.items()}
     text = os.environ.get(VARIABLE, "")
+    known = {entry.partition("=")[0] for entry in text.split(" ")[1:]}
     kinds = {kind for kind, _ in pins}
     text += "".join(f" {kind}s" for kind in _FILE_KINDS if kind in kinds and not has(kind))
     text += "".join(
@@ -54,7 +54,8 @@ def remember(pins: dict[tuple[str, str], str]) -> None:
 
 def commit_of(kind: str, spec: str) -> str | None:
     """Return a prefix of a spec's commit at the job's start, or `None` if it had none."""
-    return _commits().get(_key(kind, spec))
+    _, found, rest = os.environ.get(VARIABLE, "").partition(f" {_key(kind, spec)}=")
+    return rest.partition(" ")[0] if found else None
 
 
 def has(*kinds: str) -> bool:
@@ -80,11 +81,6 @@ def lock_version(lock: str) -> bytes | None:
     lines = _read(lock, _HEAD_BYTES, whole=False).splitlines()
     pairs = (line.partition(b"#")[0].partition(b"=") for line in lines)
     return next((value.strip() for key, _, value in pairs if key.strip() == b"lock-version"), None)
-
-
-def _commits() -> dict[str, str]:
-    entries = os.environ.get(VARIABLE, "").split(" ")[1:]
-    return {key: commit for key, _, commit in (entry.partition("=") for entry in entries)}
 
 
 def _job_names(location: str, lock: str) -> set[str]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from kernel_lock import limits
 from kernel_lock.lock.askers import Asker
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import file_groups, file_texts
+from kernel_lock.lock.file_sets import file_groups, file_texts, folders_above
 from kernel_lock.lock.spec import Kind, RepoType, Revision, Spec
 from kernel_lock.lock.tuning import Setup, Tuning
 
@@ -211,6 +212,23 @@ class FilesPin(Pin):
     def all_files(self) -> dict[str, Blob]:
         """Every listed file, carried or not, sorted by path."""
         return dict(sorted({**self.other_files, **self.files}.items()))
+
+    @cached_property
+    def folders(self) -> dict[str, list[str]]:
+        """The sorted paths of the files and folders in each listed folder. The top one is `""`."""
+        folders: dict[str, list[str]] = {path: [] for path in ("", *folders_above(self.all_files))}
+        for path in sorted({*self.all_files, *folders} - {""}):
+            folders[path.rpartition("/")[0]].append(path)
+        return folders
+
+    @cached_property
+    def has_xet_hashes(self) -> bool:
+        return any(blob.is_xet for blob in self.all_files.values())
+
+    @cached_property
+    def prefetched(self) -> frozenset[str]:
+        """The carried files that are so small that a job fetches them all at once."""
+        return frozenset(p for p, blob in self.files.items() if blob.size <= limits.PREFETCH_BYTES)
 
     @property
     def dependencies(self) -> list[Spec]:

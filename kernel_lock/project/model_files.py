@@ -1,5 +1,6 @@
 """From a model's declared choice of files to the paths that are carried. No Hub is needed."""
 
+import glob
 import posixpath
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -92,7 +93,7 @@ def lost_weights(old: FilesPin, new: FilesPin) -> list[str]:
 
 def choice_warnings(pin: FilesPin, choice: FileChoice) -> list[str]:
     """Return a warning for each part of the choice that probably doesn't do what was meant."""
-    paths = [*pin.files, *pin.other_files]
+    paths = {**pin.files, **pin.other_files}
     wanted = (*(choice.files or ()), *choice.include, *choice.exclude, choice.gguf_file)
     warnings = []
     for pattern in dict.fromkeys(filter(None, wanted)):
@@ -112,12 +113,14 @@ def choice_warnings(pin: FilesPin, choice: FileChoice) -> list[str]:
 
 def matching(paths: Collection[str], patterns: Iterable[str]) -> set[str]:
     """Return the paths that match a glob. `*` crosses folders, and `name/` is a whole folder."""
-    return {
-        path
-        for pattern in patterns
-        for path in paths
-        if path == pattern or fnmatchcase(path, f"{pattern}*" if pattern.endswith("/") else pattern)
-    }
+    found = set()
+    for pattern in patterns:
+        if pattern in paths:
+            found.add(pattern)
+        wildcard = f"{pattern}*" if pattern.endswith("/") else pattern
+        if glob.has_magic(wildcard):  # A list can have thousands of plain paths.
+            found.update(path for path in paths if fnmatchcase(path, wildcard))
+    return found
 
 
 def _chosen(listing: Mapping[str, Blob], choice: FileChoice, indexes: Indexes) -> set[str]:

@@ -271,6 +271,13 @@ def test_a_ref_that_is_moved_under_a_running_job_is_put_back(box):
     assert box.job(f"{READ}\n{move}\n{READ}\n{BY_REF}").out == "old\nold\nold\n"
 
 
+def test_a_file_that_is_not_carried_joins_the_job_s_cache_once_it_is_read(box):
+    box.cli("sync")
+    read = READ.replace("config.json", "pytorch_model.bin")
+    by_ref = BY_REF.replace("model.safetensors", "pytorch_model.bin")
+    assert box.job(read + by_ref).out == "old as a pickle\n" * 2
+
+
 def test_a_worker_of_an_older_job_leaves_the_cache_of_a_newer_one_alone(box):
     inherited = box.job(f"{READ}; import os, json; print(json.dumps(dict(os.environ)))")
     box.cli("update")

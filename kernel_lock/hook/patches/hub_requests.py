@@ -22,7 +22,6 @@ from kernel_lock.hook.fetching import DownloadOptions
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for, any_answers
 from kernel_lock.hook.report import warn_once
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import folders_above
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.util.fs import CHUNK_BYTES
 
@@ -196,23 +195,17 @@ def file_entry(path: str, blob: Blob) -> dict[str, Any]:
 def _entry(pin: FilesPin, path: str) -> dict[str, Any] | None:
     if blob := pin.blob(path):
         return file_entry(path, blob)
-    is_folder = any(each.startswith(f"{path}/") for each in pin.all_files)
-    return _folder_entry(path) if is_folder else None
-
-
-def _folder_entry(path: str) -> dict[str, Any]:
-    return {"type": "directory", "path": path, "size": 0, "oid": ""}
+    is_folder = path and path in pin.folders
+    return {"type": "directory", "path": path, "size": 0, "oid": ""} if is_folder else None
 
 
 def _tree(pin: FilesPin, folder: str, is_recursive: bool) -> Reply:
-    prefix, files = f"{folder}/" if folder else "", pin.all_files
-    inside = [path for path in files if path.startswith(prefix)]
-    listing = [
-        file_entry(path, files[path]) if path in files else _folder_entry(path)
-        for path in sorted({*inside, *folders_above(inside)})
-        if path.startswith(prefix) and (is_recursive or posixpath.dirname(path) == folder)
-    ]
-    return _json(listing) if listing or not folder else _absent(pin)
+    if folder not in pin.folders:
+        return _absent(pin)
+    paths = [*pin.folders[folder]]
+    for path in paths if is_recursive else ():
+        paths += pin.folders.get(path, ())
+    return _json([_entry(pin, path) for path in sorted(paths)])
 
 
 def _info(request: Any, name: str, pin: FilesPin) -> Reply | ToHub:

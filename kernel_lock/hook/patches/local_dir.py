@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -57,7 +57,7 @@ class LocalDir:
 
         The commits in `spared` are pinned too, so the job may want their files beside these.
         """
-        delivered = paths if any(map(is_weights, paths)) else ()
+        delivered = {*paths} if any(map(is_weights, paths)) else set()
         with file_errors(f"fill {self.path}"):
             is_first = (self.path, self._pin.commit) not in _swept
             must_sweep = is_whole or is_first or any(map(self._is_outdated, delivered))
@@ -76,7 +76,7 @@ class LocalDir:
             with self._folder.claimed():
                 wanted = self._to_replace(wanted)  # Another rank may have been first.
                 blobs = self._fetch(wanted)  # First, so that a failure leaves the old commit.
-                self._clear(outdated, wanted)
+                self._clear(outdated, {*wanted})
                 self._place(wanted, blobs)
                 self._folder.end_fetching()
         for path in paths:
@@ -130,7 +130,7 @@ class LocalDir:
         if os.path.lexists(self.path / path):
             self._folder.clear(path, is_replaceable=self._is_as_downloaded(path))
 
-    def _of_other_commits(self, spared: Collection[str], delivered: Collection[str]) -> list[str]:
+    def _of_other_commits(self, spared: Collection[str], delivered: Set[str]) -> list[str]:
         """Return the files that were downloaded from another commit of this model.
 
         A record doesn't name its repository, and one folder can hold several. A commit counts as
@@ -147,7 +147,7 @@ class LocalDir:
             path for path, commit in others.items() if commit in ours and self._is_outdated(path)
         ]
 
-    def _is_of_this_model(self, path: str, delivered: Collection[str]) -> bool:
+    def _is_of_this_model(self, path: str, delivered: Set[str]) -> bool:
         if note := self._folder.note_on(path):
             return note.repo.lower() == self._pin.repo.lower()
         return path in delivered and not re.fullmatch(_IN_ANY_REPOSITORY, path)
@@ -157,7 +157,7 @@ class LocalDir:
         is_same = record and blob and record.digest == blob.digest
         return bool(record) and not is_same and (self.path / path).is_file()
 
-    def _clear(self, outdated: Sequence[str], overwritten: Collection[str]) -> None:
+    def _clear(self, outdated: Sequence[str], overwritten: Set[str]) -> None:
         for path in filter(self._is_outdated, outdated):
             # Stock overwrites a download with a newer one, but it never deletes any.
             is_replaceable = path in overwritten and self._is_as_downloaded(path)
@@ -168,7 +168,7 @@ class LocalDir:
         place, record = self.path / path, self._record(path)
         if not (record and place.is_file()):
             return False
-        large = "xet" if any(blob.is_xet for blob in self._pin.all_files.values()) else "sha256"
+        large = "xet" if self._pin.has_xet_hashes else "sha256"
         algorithm = "git-sha1" if len(record.digest) == 40 else large
         blob = Blob(algorithm, record.digest, place.stat().st_size)
         return self._folder.is_as_we_left_it(path) or blob.matches(read_chunks(place))

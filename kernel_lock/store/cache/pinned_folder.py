@@ -15,7 +15,6 @@ from kernel_lock.errors import file_errors
 from kernel_lock.lock.file_sets import FileSet
 from kernel_lock.store.cache.layout import Layout
 from kernel_lock.util.fs import (
-    files_below,
     private_folder,
     put_link,
     read_chunks,
@@ -45,22 +44,17 @@ class PinnedFolder:
 
     def entries(self) -> dict[str, bool]:
         """Return each file's path, and whether it is our link to that path in the snapshot."""
-        prefixes, entries = [""], {}
-        for prefix in prefixes:
-            with suppress(FileNotFoundError, NotADirectoryError):
-                for entry in list(os.scandir(f"{self.path}/{prefix}")):
-                    path = prefix + entry.name
-                    if not entry.is_dir(follow_symlinks=False):
-                        entries[path] = self._is_linked(path)
-                    elif entry.name != "__pycache__":
-                        prefixes.append(f"{path}/")
-        return entries
+        return {path: self._is_linked(path) for path in paths_below(self.path, "__pycache__")}
 
-    def move_out_strays(self, spared: Collection[str]) -> None:
-        """Set aside all but our links, the `spared` paths and intact copies of locked files."""
-        for path, is_linked in self.entries().items():
-            if not (is_linked or path in spared or self._is_a_copy(path)):
+    def prepare(self, verified: Collection[str], withdrawn: Collection[str]) -> Path:
+        """Link the `verified` files. Set aside all but our links and copies of locked files."""
+        self.unlink(withdrawn)
+        entries = self.entries()
+        for path, is_linked in entries.items():
+            if not (is_linked or path in verified or self._is_a_copy(path)):
                 set_aside(self.path / path, self._own, path)
+        self.link([path for path in verified if not entries.get(path)])
+        return self.path
 
     def link(self, paths: Collection[str]) -> None:
         if self._own == self._layout.own:  # `hf cache` calls a repository without this corrupt.
@@ -77,9 +71,10 @@ class PinnedFolder:
             (self.path / path).unlink(missing_ok=True)
 
     def _is_linked(self, path: str) -> bool:
-        with suppress(OSError):
+        try:
             return os.readlink(f"{self.path}/{path}") == self._target(path)
-        return False
+        except OSError:
+            return False
 
     def _is_a_copy(self, path: str) -> bool:
         """Tell whether a copy of the cache has turned one of our links into the file itself."""
@@ -93,7 +88,7 @@ class PinnedFolder:
         put_link(self.path / path, self._target(path), temporary=temporary)
 
     def _target(self, path: str) -> str:
-        up = "" if os.path.isabs(self._snapshot) else "../" * path.count("/")
+        up = "" if self._snapshot.startswith("/") else "../" * path.count("/")
         return f"{up}{self._snapshot}/{path}"
 
 
@@ -107,21 +102,14 @@ def prepare_folder(
 
     `files` is the model's set of carried files.
     """
-
-    def prepared(folder: PinnedFolder) -> Path:
-        folder.unlink(withdrawn)
-        folder.move_out_strays(spared=verified)
-        folder.link(verified)
-        return folder.path
-
     with suppress(OSError):
-        return prepared(PinnedFolder(layout, files, layout.own))
+        return PinnedFolder(layout, files, layout.own).prepare(verified, withdrawn)
     # Prefer the snapshot to a temporary folder, since every node has the snapshot's path.
     if _holds_only(layout.snapshot, verified):
         return layout.snapshot
     *_, last = _places(layout, files)
     with file_errors(f"write to {last.path}", _REMEDY):
-        return prepared(last)
+        return last.prepare(verified, withdrawn)
 
 
 def extend_folder(layout: Layout, files: FileSet, folder: Path, verified: Collection[str]) -> bool:
@@ -173,5 +161,18 @@ def _most_complete(layout: Layout, files: FileSet) -> PinnedFolder:
 
 
 def _holds_only(snapshot: Path, paths: Collection[str]) -> bool:
-    present = {path.relative_to(snapshot).as_posix() for path in files_below(snapshot)}
+    present = {*paths_below(snapshot)}
     return bool(present) and present == {*paths}
+
+
+def paths_below(folder: Path, skipped_folder: str | None = None) -> list[str]:
+    """Return the relative paths of the files and links at any depth. Links are not followed."""
+    prefixes, paths = [""], []
+    for prefix in prefixes:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for entry in list(os.scandir(f"{folder}/{prefix}")):
+                if not entry.is_dir(follow_symlinks=False):
+                    paths.append(prefix + entry.name)
+                elif entry.name != skipped_folder:
+                    prefixes.append(f"{prefix}{entry.name}/")
+    return paths

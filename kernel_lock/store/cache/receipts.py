@@ -15,29 +15,29 @@ import hashlib
 import json
 import marshal
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import Files, FileSet, LockedNames
+from kernel_lock.lock.file_sets import FileSet, LockedNames, Role
 from kernel_lock.settings import Verification
 from kernel_lock.store.cache.layout import Layout, RepoLayout, relative_blobs_path
 from kernel_lock.store.cache.records import mark_used, restore_ref
 from kernel_lock.store.cache.scan import (
+    Entries,
     Scan,
     Stamp,
     backdate,
     folder_stamp,
     is_racy,
+    is_real_folder,
+    locked_entries,
     stamp,
     stamp_fields,
 )
 from kernel_lock.util.fs import private_folder, put_text, unique_name
-
-_Entries = Mapping[str, str | None]
-"""A folder's locked entries by name: a file's digest, or `None` for a subfolder."""
 
 
 class LinkReceipt(NamedTuple):
@@ -238,12 +238,14 @@ def scan_by_folders(layout: Layout, file_set: FileSet) -> Scan | None:
     known = {pair for each in receipts for pair in each.folders.items()}
     folders = {}
     try:
-        for prefix, entries in _folders(files, locked).items():
+        for prefix, entries in locked_entries(files, locked).items():
             # First the stamp, so that a later change shows.
-            folders[prefix] = _settled_stamp(f"{root}/{prefix}")
-            is_known = folders[prefix] and (prefix, folders[prefix]) in known
-            blobs = relative_blobs_path(file_set.repo_path(prefix))
-            if not (is_known or _is_as_locked(root, prefix, entries, locked, blobs)):
+            folders[prefix] = _settled_stamp(folder := f"{root}/{prefix}")
+            if folders[prefix] and (prefix, folders[prefix]) in known:
+                continue
+            if file_set.role is not Role.FILES and _has_strays(folder, prefix, entries, locked):
+                return None
+            if not _has_links(folder, entries, relative_blobs_path(file_set.repo_path(prefix))):
                 return None
     except OSError:
         return None
@@ -263,28 +265,16 @@ def _settled_stamp(folder: str) -> str | None:
     return None if is_racy(status.st_mtime_ns) else folder_stamp(folder, status)
 
 
-def _is_as_locked(
-    root: Path, prefix: str, entries: _Entries, locked: LockedNames, blobs: str
-) -> bool:
-    found = {entry.name: entry for entry in os.scandir(f"{root}/{prefix}")}
-    for name in found.keys() - entries.keys():
-        # A subfolder could gain a stray file without changing this folder's stamp.
-        if locked.are_shadowed_by(prefix + name) or locked.must_scan(prefix + name):
-            return False
-    return entries.keys() <= found.keys() and all(
-        os.readlink(found[name]) == f"{blobs}/{digest}"
+def _has_strays(folder: str, prefix: str, entries: Entries, locked: LockedNames) -> bool:
+    others = [prefix + each.name for each in os.scandir(folder) if each.name not in entries]
+    # A subfolder could gain a stray file without changing this folder's stamp.
+    return any(locked.are_shadowed_by(path) or locked.must_scan(path) for path in others)
+
+
+def _has_links(folder: str, entries: Entries, blobs: str) -> bool:
+    return all(
+        os.readlink(folder + name) == f"{blobs}/{digest}"
         if digest
-        else found[name].is_dir(follow_symlinks=False)
+        else is_real_folder(folder + name)
         for name, digest in entries.items()
     )
-
-
-def _folders(files: Files, locked: LockedNames) -> Mapping[str, _Entries]:
-    """Return each folder's entries under its path, parents first."""
-    entries: dict[str, dict[str, str | None]] = {"": {}}
-    entries |= {f"{path}/": {} for path in sorted(locked.folders)}
-    digests = {path: blob.digest for path, blob in files.items()}
-    for path in [*locked.folders, *digests]:
-        parent, slash, name = path.rpartition("/")
-        entries[parent + slash][name] = digests.get(path)
-    return entries

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -16,6 +16,9 @@ from kernel_lock.store.cache.layout import Layout
 
 _RACY_NS = 2_000_000_000
 _BACKDATE_NS = 60_000_000_000
+
+Entries = Mapping[str, str | None]
+"""A folder's locked entries by name: a file's digest, or `None` for a subfolder."""
 
 stamp_fields = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
 
@@ -55,12 +58,13 @@ class Scan:
         stamps, strays, present = {}, [], set()
         files, rules = file_set.files, file_set.rules
         locked = rules.locked_names(files)
-        for path, entry in _walk(str(layout.folder(file_set)), locked):
+        folder = str(layout.folder(file_set))
+        for path in _walk(folder, file_set, locked):
             if path in files:
                 present.add(path)
-                if found := stamp(entry.path):
+                if found := stamp(f"{folder}/{path}"):
                     stamps[path] = found
-            elif locked.are_shadowed_by(path) or _is_link_to_package(path, entry, locked):
+            elif locked.are_shadowed_by(path) or _is_link_to_package(folder, path, locked):
                 strays.append(path)
         is_absent = present <= {rules.early_file} and len(present) < len(files) and not strays
         return cls(layout, file_set, stamps, sorted(strays), is_absent)
@@ -117,12 +121,13 @@ def backdate(path: str, more_seconds: int = 0) -> None:
         os.utime(path, ns=(now, now - _BACKDATE_NS - more_seconds * 10**9))
 
 
-def _walk(folder: str, locked: LockedNames) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _walk(folder: str, file_set: FileSet, locked: LockedNames) -> Iterator[str]:
     """Yield the files and links in the subfolders that can affect a load. No link is followed."""
+    names = locked_entries(file_set.files, locked) if file_set.role is Role.FILES else {}
     prefixes = [""]
     for prefix in prefixes:
         try:
-            entries = list(os.scandir(f"{folder}/{prefix}"))
+            entries = _look_in(f"{folder}/{prefix}", names.get(prefix))
         except PermissionError:
             raise KernelLockError(
                 f"cannot read the cache at {folder}/{prefix}: Permission denied",
@@ -130,12 +135,41 @@ def _walk(folder: str, locked: LockedNames) -> Iterator[tuple[str, os.DirEntry[s
             ) from None
         except OSError:
             continue
-        for entry in entries:
-            if not entry.is_dir(follow_symlinks=False):
-                yield prefix + entry.name, entry
-            elif locked.must_scan(prefix + entry.name):
-                prefixes.append(f"{prefix}{entry.name}/")
+        for name, is_folder in entries.items():
+            if not is_folder:
+                yield prefix + name
+            elif locked.must_scan(prefix + name):
+                prefixes.append(f"{prefix}{name}/")
 
 
-def _is_link_to_package(path: str, entry: os.DirEntry[str], locked: LockedNames) -> bool:
-    return locked.must_scan(path) and os.path.isdir(entry.path)
+def _look_in(folder: str, names: Iterable[str] | None) -> dict[str, bool]:
+    """Return whether each entry is a real folder: all, or only those with these names.
+
+    A job checks a commit's files one by one, and can't list thousands of others for each.
+    """
+    if names is None:
+        return {entry.name: entry.is_dir(follow_symlinks=False) for entry in os.scandir(folder)}
+    entries = {}
+    for name in names:
+        with suppress(FileNotFoundError):
+            entries[name] = is_real_folder(folder + name)
+    return entries
+
+
+def is_real_folder(path: str) -> bool:
+    return stat.S_ISDIR(os.lstat(path).st_mode)
+
+
+def locked_entries(files: Files, locked: LockedNames) -> Mapping[str, Entries]:
+    """Return each folder's entries under its path, parents first."""
+    entries: dict[str, dict[str, str | None]] = {"": {}}
+    entries |= {f"{path}/": {} for path in sorted(locked.folders)}
+    digests = {path: blob.digest for path, blob in files.items()}
+    for path in [*locked.folders, *digests]:
+        parent, slash, name = path.rpartition("/")
+        entries[parent + slash][name] = digests.get(path)
+    return entries
+
+
+def _is_link_to_package(folder: str, path: str, locked: LockedNames) -> bool:
+    return locked.must_scan(path) and os.path.isdir(f"{folder}/{path}")

@@ -4,6 +4,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ from kernel_lock.lock.blob import Blob
 from kernel_lock.store.cache.layout import RepoLayout
 from kernel_lock.store.cache.receipts import has_blob_receipt, set_blob_receipt
 from kernel_lock.store.cache.scan import Damage, Scan, Stamp, is_racy, stamp
-from kernel_lock.util.fs import children, private_folder, read_chunks
+from kernel_lock.util.fs import private_folder, read_chunks
 from kernel_lock.util.parallel import parallel_each
 from kernel_lock.util.process_lock import ProcessLock
 from kernel_lock.util.processes import usable_cores
@@ -56,8 +57,9 @@ class FileVerifier:
 
     def intact_blobs(self, blobs: Iterable[Blob]) -> set[Blob]:
         """Return the given blobs that are intact in the repository's `blobs` folder."""
-        names = {path.name for path in children(self._layout.blobs)}  # Often there are none.
-        paths = {blob: self._layout.blob(blob) for blob in blobs if blob.digest in names}
+        if not _has_entries(self._layout.blobs):  # As before a first fetch.
+            return set()
+        paths = {blob: self._layout.blob(blob) for blob in blobs}
         there = {(found, blob): path for blob, path in paths.items() if (found := stamp(path))}
         self._examine(there)
         return {blob for found, blob in there if self._faults[found, blob] is None}
@@ -140,6 +142,12 @@ class FileVerifier:
             self._progress.advance(len(chunk), "Hashing")
             self._progress.heartbeat()
             yield chunk
+
+
+def _has_entries(folder: Path) -> bool:
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+        return any(entries)
+    return False
 
 
 def _fault(blob: Blob, chunks: Iterable[bytes]) -> _Fault | None:
