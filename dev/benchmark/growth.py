@@ -84,7 +84,7 @@ def models_and_data(bench: Bench) -> Table:
 
 def _shards(bench: Bench, count: int) -> _Steps:
     name = f"growth/shards-{count}"
-    box = bench.project(models=[name])
+    box = _project_of_models(bench, [name])
     paths = [f"model-{number:05}-of-{count:05}.safetensors" for number in range(count)]
 
     def publish(mark: str) -> None:
@@ -134,8 +134,7 @@ def _configs(bench: Bench, count: int) -> _Steps:
 
 def _pins(bench: Bench, count: int) -> _Steps:
     names = [f"growth/model-{number}-of-{count}" for number in range(count)]
-    entries = (f'{{ name = "{name}", files = true, kernels = false }}' for name in names)
-    box = _project(bench, f"models = [{', '.join(entries)}]")
+    box = _project_of_models(bench, names)
 
     def publish(mark: str) -> None:
         for name in names:
@@ -159,7 +158,7 @@ def _recorded_files(bench: Bench, count: int) -> _Steps:
 
 _CASES = {
     "shards": (100, _shards),
-    "images": (200, _images),
+    "images": (150, _images),  # From 2,000 files on, `HfFileSystem` asks about each by name.
     "streamed shards": (50, _streamed_shards),
     "configs": (20, _configs),
     "pins": (10, _pins),
@@ -181,6 +180,11 @@ def _project(bench: Bench, settings: str) -> Sandbox:
     return box
 
 
+def _project_of_models(bench: Bench, names: list[str]) -> Sandbox:
+    entries = (f'{{ name = "{name}", files = true, kernels = false }}' for name in names)
+    return _project(bench, f"models = [{', '.join(entries)}]")
+
+
 def _commands(box: Sandbox, publish: Callable[[str], object]) -> _Steps:
     """Time each command over an update of every file, and leave the new commit synced."""
 
@@ -191,8 +195,10 @@ def _commands(box: Sandbox, publish: Callable[[str], object]) -> _Steps:
     yield from map(run, ("lock", "sync"))
     shutil.copy(box.lock, box.project / "old.lock")
     publish("new")
-    yield from map(run, ("update", "diff old.lock", "prune", "bundle job.tar", "sync --to job"))
-    yield from map(run, ("sync --from job.tar", "list", "check", "doctor", "verify"))
+    yield from map(run, ("update", "diff old.lock", "bundle job.tar", "prune --unused-for 0s"))
+    shutil.rmtree(box.cache)
+    yield from map(run, ("sync --from job.tar", "sync --to job", "list", "check", "doctor"))
+    yield run("verify")
 
 
 def _read(box: Sandbox, *arguments: str) -> float:

@@ -7,14 +7,18 @@ time that grows with the pin.
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
+
+from huggingface_hub import constants
 
 from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.fetching import DownloadOptions, checking_cache, fetching_cache
 from kernel_lock.lock.file_sets import FileSet, Snapshot
 from kernel_lock.lock.pins import FilesPin
 from kernel_lock.settings import Settings
-from kernel_lock.store.cache.layout import Layout
+from kernel_lock.store.cache.layout import Layout, repo_folder
+from kernel_lock.store.cache.location import shared_cache
 from kernel_lock.store.cache.pinned_folder import extend_folder, linked_files, prepare_folder
 from kernel_lock.store.cache.receipts import is_warm
 from kernel_lock.store.snapshots import CARRIED_FILES, files_snapshot, hub_cache_root, other_files
@@ -52,9 +56,9 @@ class CheckedFolders:
 
     def check_if_whole(self, pin: FilesPin) -> None:
         """Verify the carried files if they are all in the shared cache. Fetch nothing."""
-        layout = Layout.of(files_snapshot(pin))
-        if all(_is_cached(layout, path) for path in pin.files):
-            self._checked[_key(pin, DownloadOptions())] = _check_folder(pin, pin.files, None)
+        download = DownloadOptions()
+        if _are_cached(pin, pin.files, download):
+            self._checked[_key(pin, download)] = _check_folder(pin, pin.files, None)
 
     def in_shared_cache(self, pin: FilesPin) -> CheckedFolder | None:
         """Return the pin's folder there, if this process has checked it."""
@@ -63,13 +67,22 @@ class CheckedFolders:
 
 def cached_files(pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> list[str]:
     """Return those of these files that the cache has. They are not verified."""
-    layout = Layout.of(files_snapshot(pin, download.cache_dir))
-    return [path for path in paths if _is_cached(layout, path)]
+    snapshot = _snapshot_folder(_cache_of(download), pin.repo_type, pin.repo, pin.commit)
+    return [path for path in paths if os.path.exists(f"{snapshot}/{path}")]
+
+
+@cache  # Libraries ask about each shard, and a layout takes longer than the look at the disk.
+def _snapshot_folder(root: str, repo_type: str, repo: str, commit: str) -> Path:
+    return Layout(Path(root), repo_folder(repo_type, repo), commit).snapshot
+
+
+def _cache_of(download: DownloadOptions) -> str:
+    root = download.cache_dir or constants.HF_HUB_CACHE
+    return shared_cache(os.path.abspath(os.path.expanduser(root)))
 
 
 def _key(pin: FilesPin, download: DownloadOptions) -> object:
-    root = download.cache_dir or hub_cache_root()
-    return root, pin.repo_type, pin.repo, pin.commit, pin.excluded
+    return _cache_of(download), pin.repo_type, pin.repo, pin.commit, pin.excluded
 
 
 def _check_folder(
@@ -79,7 +92,7 @@ def _check_folder(
     snapshot = files_snapshot(pin, download and download.cache_dir)
     layout, carried = Layout.of(snapshot), snapshot.sets[CARRIED_FILES]
     linked = linked_files(layout, carried)
-    present = {path for path in linked.difference(paths) if _is_cached(layout, path)}
+    present = {*cached_files(pin, linked.difference(paths), download or DownloadOptions())}
     verified = {*carried.files} if _is_warm(layout, carried) else set()
     verified |= _ensure(pin, snapshot, {*paths, *(present & pin.files.keys())}, verified, download)
     # Damage to a file that this job may never read is no reason to stop it.
@@ -109,11 +122,7 @@ def _ensure(
 ) -> set[str]:
     """Verify or fetch the files that are not `verified`, and return them with any prefetched."""
     wanted = (paths - verified) & pin.files.keys()
-    if (
-        download
-        and snapshot.cache_root == hub_cache_root()
-        and _must_fetch(snapshot, wanted, download)
-    ):
+    if download and snapshot.cache_root == hub_cache_root() and _must_fetch(pin, wanted, download):
         # One request brings all the small files, and the job is likely to read them next.
         wanted |= pin.prefetched - verified
     _ensure_set(snapshot, snapshot.sets[CARRIED_FILES].only(wanted), download)
@@ -142,11 +151,9 @@ def _is_warm(layout: Layout, files: FileSet) -> bool:
     return is_warm(layout, files, Settings.from_environment().verification)
 
 
-def _is_cached(layout: Layout, path: str) -> bool:
-    return os.path.exists(f"{layout.snapshot}/{path}")
+def _must_fetch(pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> bool:
+    return not _are_cached(pin, paths, download) and fetching_cache(download).source is not None
 
 
-def _must_fetch(snapshot: Snapshot, paths: set[str], download: DownloadOptions) -> bool:
-    layout = Layout.of(snapshot)
-    is_cached = all(_is_cached(layout, path) for path in paths)
-    return not is_cached and fetching_cache(download).source is not None
+def _are_cached(pin: FilesPin, paths: Collection[str], download: DownloadOptions) -> bool:
+    return len(cached_files(pin, paths, download)) == len(paths)

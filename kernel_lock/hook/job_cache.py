@@ -119,7 +119,7 @@ class JobCache:
         elif folder.has_all_of(pin):
             plan = self._prepared if self._prepared and not self.is_outdated else self._plan()
             for name, pins in plan.pins.items():
-                if any(each.commit == pin.commit for each in pins):
+                if any((each.repo, each.commit) == (pin.repo, pin.commit) for each in pins):
                     self._write(plan, name)
 
     def _plan(self) -> _Plan:

@@ -82,7 +82,8 @@ def try_to_load_from_cache(answers: Answers, original: Original, call: Arguments
         return huggingface_hub._CACHED_NO_EXIST if is_absent else None
     if not cached_files(pin, [path], download):
         return None
-    pin = _pin_to_read(answers, call, [path]) or pin  # A recording must hear of a cached file too.
+    if path not in pin.files:  # A recording must hear of a cached file too.
+        pin = _pin_to_read(answers, call, [path]) or pin
     return f"{answers.folder(pin, [path], download)}/{path}"
 
 
