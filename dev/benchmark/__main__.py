@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import data, extremes, first_call, models, network, starts, whole_start
+from dev.benchmark import data, extremes, first_call, growth, models, network, starts, whole_start
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples
@@ -25,7 +25,8 @@ TABLES = {
     "large": extremes.large_files,
     "updates": extremes.updates,
     "overheads": extremes.overheads,
-    "growth": extremes.growth,
+    "growth": growth.kernels,
+    "growth-files": growth.models_and_data,
 }
 PARTS = ["whole", "starts", *TABLES]
 

@@ -1,4 +1,4 @@
-"""Measurements of large files, many files, many kernels, and our fixed costs."""
+"""Measurements of large files, updates, and our fixed costs."""
 
 import random
 import statistics
@@ -15,8 +15,6 @@ from dev.localhub.sandbox import Sandbox
 from kernel_lock.text import byte_size
 
 _COLUMNS = ["measure", "result", "required"]
-# Timings on a shared machine are noisy, so "no faster than the work" gets this much slack.
-_GROWTH_ALLOWED = 12
 _DOCTOR_SECONDS = 2.6
 _CHECK_CPU_SECONDS = 2.2
 
@@ -60,43 +58,6 @@ def _large_file(bench: Bench, table: Table, label: str, millions: int) -> None:
         table.require(warm.bytes_read < 10e6, "no rehash"),
     )
     emptied(box)
-
-
-def growth(bench: Bench) -> Table:
-    table = Table("Ten times the work", ["step", "1x", "10x", "time", "memory", "required"])
-    bench.publish("kernels-community/deep-gemm-10x@v2", samples.deep_gemm(scale=10))
-    files = [_steps(bench, [DEEP_GEMM]), _steps(bench, ["kernels-community/deep-gemm-10x@v2"])]
-    for number in range(50):
-        bench.hub.mirror("kernels-community/deep-gemm", f"kernels-community/copy-{number}")
-    kernels = [
-        _steps(bench, [f"kernels-community/copy-{number}@v2" for number in range(size)])
-        for size in (5, 50)
-    ]
-    for label, (small, large) in {
-        "1,447 to 13,831 files": files,
-        "5 to 50 such kernels": kernels,
-    }.items():
-        for step in small:
-            before, after = small[step], large[step]
-            time, memory = after.seconds / before.seconds, after.memory / max(before.memory, 1e6)
-            table.add(
-                f"{label}: {step}",
-                *(f"{duration(run.seconds)}, {megabytes(run.memory)}" for run in (before, after)),
-                f"{time:.1f}x",
-                f"{memory:.1f}x",
-                table.require(max(time, memory) <= _GROWTH_ALLOWED, "about 10x or less"),
-            )
-    return table
-
-
-def _steps(bench: Bench, specs: list[str]) -> dict[str, Run]:
-    box = bench.project(*specs)
-    load = ("get_kernel", specs[-1].partition("@")[0], 2)
-    return {
-        "`update`": bench.once(box, "command", "update"),
-        "`sync`": bench.once(box, "command", "sync"),
-        "warm load of one": bench.repeated(lambda: bench.once(box, *load, KERNEL_LOCK=box.lock)),
-    }
 
 
 def updates(bench: Bench) -> Table:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import yaml
-from huggingface_hub.repocard import REGEX_YAML_BLOCK
 
 from kernel_lock.errors import ForbiddenError
 from kernel_lock.lock.pins import Config, DatasetPin
@@ -17,6 +16,8 @@ from kernel_lock.remote.hub_api import Api
 
 def with_configs(api: Api, pin: DatasetPin) -> DatasetPin:
     """Return the pin with its card's configs. The card comes from the cache, or else the Hub."""
+    from huggingface_hub.repocard import REGEX_YAML_BLOCK  # It brings all of `hf_api`.
+
     place = Repository(pin.spec, api, pin)
     card, overrides = (place.read(path) or b"" for path in (CARD, CARD_OVERRIDES))
     try:

@@ -175,6 +175,21 @@ def test_a_recording_with_no_hub_takes_one_trip(box, hub):
     assert box.job(code, HF_HUB_OFFLINE=1).out.startswith("first fr")
 
 
+def test_a_recording_of_file_after_file_ends_by_declaring_their_folder(box, hub):
+    files = {f"clips/{number:02}.wav": b"%d" % number for number in range(12)}
+    hub.publish(
+        "acme/clips@main", {"README.md": data.card(), "other/x.wav": b"", **files}, "dataset"
+    )
+    code = f"""
+from huggingface_hub import hf_hub_download
+for path in {[*files]}:
+    hf_hub_download("acme/clips", path, repo_type="dataset")
+"""
+    box.cli("run", "--record", "--files", box.python, "-c", code)
+    declared = box.pyproject.read_text()
+    assert '"clips/*"' in declared and "clips/08.wav" not in declared and "other" not in declared
+
+
 def test_the_record_of_what_ran_and_the_api_name_the_commit(notes):
     report = notes.folder / "ran.jsonl"
     code = f"{TEXTS}\nimport kernel_lock; print(*vars(*kernel_lock.pins_read()).values())"

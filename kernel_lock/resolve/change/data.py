@@ -56,16 +56,20 @@ def record_dataset(draft: Draft, asked: Dataset) -> Draft:
     if not data_files.provides(pin, asked):
         singly = {each: replace(asked, configs=(), data_files=(each,)) for each in asked.data_files}
         new = [each for each, entry in singly.items() if not data_files.provides(pin, entry)]
-        draft = declare_dataset(draft, replace(asked, data_files=_by_folder(new)))
+        entries = draft.declarations.datasets_at(pin.spec)
+        old = next((each.data_files for each in entries if each.identity == asked.identity), ())
+        draft = declare_dataset(draft, replace(asked, data_files=_by_folder(new, old)))
     return draft.resolve()
 
 
-def _by_folder(globs: Collection[str]) -> tuple[str, ...]:
-    """Return the globs, with `folder/*` in place of many paths that lie in it."""
-    sizes = Counter(posixpath.dirname(each) for each in globs if not glob.has_magic(each))
-    crowded = [
-        posixpath.join(name, "*") for name, size in sizes.items() if size > _FILES_PER_FOLDER
-    ]
+def _by_folder(globs: Collection[str], declared: Collection[str]) -> tuple[str, ...]:
+    """Return the globs, with `folder/*` in place of many paths that lie in it.
+
+    The `declared` paths count too, or a job that asks file by file would relock for each.
+    """
+    sizes = Counter(posixpath.dirname(p) for p in {*globs, *declared} if not glob.has_magic(p))
+    folders = dict.fromkeys(posixpath.dirname(each) for each in globs if not glob.has_magic(each))
+    crowded = [posixpath.join(name, "*") for name in folders if sizes[name] > _FILES_PER_FOLDER]
     kept = (each for each in globs if glob.has_magic(each) or not data_files.matches(each, crowded))
     return (*kept, *crowded)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.lock.blob import Blob
-from kernel_lock.lock.file_sets import FetchPlan, FileSet, Snapshot
+from kernel_lock.lock.file_sets import FetchPlan, FileSet, Role, Snapshot
 from kernel_lock.log import logger
 from kernel_lock.remote.sink import BlobSink, Source
 from kernel_lock.store.cache.layout import Layout
@@ -210,7 +210,9 @@ class Installer:
 
 def _clear(writer: Writer, scan: Scan, damage: list[Damage]) -> None:
     """Move out stray files, and remove what was derived from a damaged file, like its bytecode."""
-    if all(path.name == scan.set.rules.early_file for path in scan.folder.glob("*")):
+    if scan.set.role is Role.FILES:  # Nothing is derived from these.
+        damage = [each for each in damage if each.kind == "stray"]
+    elif all(path.name == scan.set.rules.early_file for path in scan.folder.glob("*")):
         return  # A first fetch has nothing to remove.
     for path, kind in damage:
         # No removal may follow a link out of the cache.

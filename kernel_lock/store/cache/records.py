@@ -1,6 +1,7 @@
 """What protects cached files from pruning: records of fetches, of users and of the last use.
 
-A fetch record lists what we fetched, and its mtime is the set's last use.
+A fetch record lists what we fetched, and its mtime is the set's last use. It is a line of JSON.
+A job can fetch thousands of a commit's files one by one, so each later fetch appends a line.
 
 A job marks a set as used, and then waits while a removal is announced. `prune` announces one, and
 then looks at the set's last use. So either `prune` sees the use and touches nothing, or the job
@@ -38,14 +39,25 @@ class FetchRecord:
     """The set, cut down to the files that we fetched ourselves."""
     placed: Placed
     """How much of the set we wrote. After a failed fetch, other programs may add to it."""
+    is_addition: bool = False
+    """Whether these files come on top of those that the set's record has already."""
 
     @classmethod
     def read(cls, path: Path) -> "FetchRecord | None":
-        """Return the record, or `None` if it is gone or we don't understand it."""
-        with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            fields = json.loads(path.read_bytes())
+        """Return the record, or `None` if it is gone or we understand none of its lines."""
+        with suppress(OSError):
+            lines = path.read_bytes().splitlines()
+            if parts := [part for line in lines if (part := cls._parse(line, path.name))]:
+                files = {name: blob for part in parts for name, blob in part.files.files.items()}
+                return cls(replace(parts[-1].files, files=files), parts[-1].placed)
+        return None
+
+    @classmethod
+    def _parse(cls, line: bytes, set_name: str) -> "FetchRecord | None":
+        with suppress(ValueError, LookupError, TypeError, AttributeError):
+            fields = json.loads(line)
             # Up to 0.2, the record of a build had `files`, and named no folder.
-            folder = fields.get("folder", f"{BUILDS_FOLDER}/{path.name}")
+            folder = fields.get("folder", f"{BUILDS_FOLDER}/{set_name}")
             texts = fields["paths" if "folder" in fields else "files"]
             parsed = {name: Blob.parse(text) for name, text in texts.items()}
             files = {name: blob for name, blob in parsed.items() if blob and is_safe_path(name)}
@@ -53,9 +65,15 @@ class FetchRecord:
             if files == parsed and is_inside and fields["placed"] in get_args(Placed):
                 rules = ExtraChecks()
                 rules.fingerprint = fields["metadata"]
-                fetched = FileSet(_role_of(folder), path.name, folder, files, rules)
+                fetched = FileSet(_role_of(folder), set_name, folder, files, rules)
                 return cls(fetched, fields["placed"])
         return None
+
+    def write(self, place: Path, *, temporary: Path) -> None:
+        if not self.is_addition:
+            return put_text(place, self.text(), temporary=temporary)
+        with place.open("a") as file:
+            file.write(f"\n{self.text()}")  # Also after a line that a kill has cut short.
 
     def text(self) -> str:
         fields = {
@@ -79,11 +97,12 @@ def records_of_fetch(scan: Scan, paths: Collection[str]) -> tuple[FetchRecord, F
 
     A repair gives `None`, because it doesn't change who fetched the set.
     """
-    record = FetchRecord.read(scan.layout.record(scan.set))
+    place = scan.layout.record(scan.set)
     if scan.set.role is Role.FILES:
         new = {path: scan.files[path] for path in paths if path not in scan.stamps}
-        ours = replace(scan.set, files={**(record.files.files if record else {}), **new})
-        return (FetchRecord(ours, "nothing"), FetchRecord(ours, "all")) if new else None
+        fetch = FetchRecord(replace(scan.set, files=new), "nothing", place.exists())
+        return (fetch, replace(fetch, placed="all")) if new else None
+    record = FetchRecord.read(place)
     before: Placed = "nothing"
     if os.path.lexists(scan.folder):
         if not (scan.is_absent and record and record.placed == "metadata"):

@@ -24,7 +24,7 @@ from kernel_lock.store.cache.records import FetchRecord, write_ref
 from kernel_lock.store.cache.scan import backdate
 from kernel_lock.store.cache.staging import Staging, remove_abandoned, write_staged, write_whole
 from kernel_lock.store.cache.verifier import FileVerifier
-from kernel_lock.util.fs import files_below, private_folder, put_text, renamed_to, set_aside
+from kernel_lock.util.fs import files_below, private_folder, renamed_to, set_aside
 from kernel_lock.util.process_lock import ProcessLock
 from kernel_lock.util.progress import Progress
 
@@ -185,7 +185,7 @@ class Writer:
     def write_record(self, record: FetchRecord) -> None:
         place = self._layout.record(record.files)
         with suppress(PermissionError):  # The only harm is that the set is never pruned.
-            put_text(place, record.text(), temporary=Path(self.staging.new_file()))
+            record.write(place, temporary=Path(self.staging.new_file()))
 
 
 def _link_each_file(source: Path, folder: Path) -> None:

@@ -297,6 +297,25 @@ def test_prune_frees_a_model_that_no_lock_names(hub, cache_root):
     assert not (cache_root / "models--org--model").exists()
 
 
+def test_prune_frees_files_that_came_one_by_one_though_a_kill_cut_their_record(cache_root):
+    read("a.bin")
+    with next(cache_root.glob("*/.kernel-lock/fetched/*/files")).open("a") as record:
+        record.write('\n{"placed": "no')
+    read("b.bin")
+    assert prune([cache_root], [], 0).size == 404
+    assert not (cache_root / "models--org--model").exists()
+
+
+def test_one_more_file_is_fetched_without_listing_the_others(tmp_path, monkeypatch):
+    folders, download = CheckedFolders(), DownloadOptions(cache_dir=str(tmp_path / "other"))
+    folders.folder(PIN, ["a.bin"], download)
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    folder = folders.folder(PIN, ["b.bin"], download)
+    assert listed and not [path for path in listed if "/snapshots/" in path]
+    assert contents(folder) == {path: FILES[path] for path in ("a.bin", "b.bin")}
+
+
 def test_prune_leaves_what_another_program_fetched(hub, cache_root, snapshot):
     theirs = {"a.bin": FILES["a.bin"], "README.md": b"theirs"}
     for path, content in theirs.items():
