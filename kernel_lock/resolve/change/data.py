@@ -70,7 +70,9 @@ def record_dataset(draft: Draft, asked: Dataset) -> Draft:
         return draft.resolve()
     asked = _with_whole_configs(pin, asked)
     lacking = _less_provided(pin, replace(asked, configs=())).data_files
-    draft = declare_dataset(draft, replace(asked, data_files=_by_folder(pin, lacking)))
+    entries = draft.declarations.datasets_at(pin.spec)
+    declared = next((each.data_files for each in entries if each.identity == asked.identity), ())
+    draft = declare_dataset(draft, replace(asked, data_files=_by_folder(pin, lacking, declared)))
     if not asked.streaming:
         draft = _without_needless_streaming(draft.resolve_and_continue(), pin.spec)
     return draft.resolve()
@@ -111,14 +113,19 @@ def _without_needless_streaming(draft: Draft, spec: Spec) -> Draft:
     return draft.with_declarations(replace(draft.declarations, datasets=tuple(entries)))
 
 
-def _by_folder(pin: DatasetPin, globs: Collection[str]) -> tuple[str, ...]:
-    """Return the globs, with `folder/*` in place of many paths that lie in it, or of all."""
-    sizes = Counter(posixpath.dirname(each) for each in globs if not glob.has_magic(each))
+def _by_folder(
+    pin: DatasetPin, globs: Collection[str], declared: Collection[str]
+) -> tuple[str, ...]:
+    """Return the globs, with `folder/*` in place of many paths that lie in it, or of all.
+
+    The `declared` paths count too, or a job that asks file by file would relock for each.
+    """
+    sizes = Counter(posixpath.dirname(p) for p in {*globs, *declared} if not glob.has_magic(p))
     whole = Counter(map(posixpath.dirname, pin.all_files)) if pin.lists_whole_commit else Counter()
     crowded = [
         posixpath.join(name, "*")
-        for name, size in sizes.items()
-        if size > _FILES_PER_FOLDER or 1 < size == whole[name]
+        for name in dict.fromkeys(posixpath.dirname(p) for p in globs if not glob.has_magic(p))
+        if sizes[name] > _FILES_PER_FOLDER or 1 < sizes[name] == whole[name]
     ]
     kept = (each for each in globs if glob.has_magic(each) or not data_files.matches(each, crowded))
     return (*kept, *crowded)
