@@ -2,11 +2,11 @@
 # dependencies = ["kernel-lock", "kernels", "torch"]
 #
 # [tool.uv.sources]
-# kernel-lock = { path = "../kernel-lock" }
+# kernel-lock = { git = "https://git.example.com/kernel-lock.git" }
 # ///
 """A script with inline metadata, which uses the `kernels.lock` beside it. From its folder:
 
-    uvx --from ../kernel-lock kernel-lock add --from uv_script.py
+    uvx --from git+https://git.example.com/kernel-lock.git kernel-lock add --from uv_script.py
     uv run uv_script.py
 
 uv makes the script's environment and may discard it, so `enable` has nowhere to write.

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from dev.demo.model import tiny_qwen3
-from dev.localhub import samples
+from dev.localhub import data, samples
 from dev.localhub.builder import this_variant
 from dev.localhub.hub import LocalHub
 from dev.localhub.layers import layer_kernels
@@ -14,7 +14,8 @@ from dev.localhub.sandbox import Sandbox
 
 JOB = Path(__file__).with_name("job.py")
 MODEL = "demo/tiny-qwen3-fp8"
-ROW = "{:<20}{:>6}{:>8}{:>9}  {:<11}{}"
+PROMPTS = "demo/prompts"
+ROW = "{:<20}{:>6}{:>8}{:>9}  {:<11}{:<11}{}"
 
 
 class Demo:
@@ -35,6 +36,8 @@ class Demo:
         for spec, files in kernels.items():
             self.hub.publish(spec, files)
         self.hub.publish(f"{MODEL}@main", tiny_qwen3(mark), "model")
+        prompts = data.pushed({"default": {"test": data.rows(mark)}})
+        self.hub.publish(f"{PROMPTS}@main", prompts, "dataset")
 
     def run(self, box: Sandbox, *, may_fail: bool = False, **variables: object) -> set[str]:
         """Run the job, locked if the machine has a lock, and print its row.
@@ -45,7 +48,7 @@ class Demo:
         if box.lock.exists():
             variables["KERNEL_LOCK"] = box.lock
         self.hub.take_counts()
-        job = box.torchrun(self.ranks, JOB, MODEL, box.folder, **variables)
+        job = box.torchrun(self.ranks, JOB, MODEL, PROMPTS, box.folder, **variables)
         if job.finish(None if may_fail else 0).returncode:
             click.echo(f"{title:<20}fails: it has no model")
             return set()
@@ -56,7 +59,7 @@ class Demo:
         seconds = max(report.pop("seconds") for report in reports)
         marks = (
             " and ".join(sorted({report[key] for report in reports}))
-            for key in ("deep_gemm", "model")
+            for key in ("deep_gemm", "model", "data")
         )
         requests = counts["api"], counts.total() - counts["api"]
         click.echo(ROW.format(title, *requests, f"{seconds:.2f}", *marks))
@@ -79,12 +82,12 @@ def main(ranks: int) -> None:
     with tempfile.TemporaryDirectory() as name, LocalHub(Path(name, "hub"), latency=0.02) as hub:
         demo = Demo(hub, Path(name), ranks)
         stock, locked, node = map(demo.machine, ("stock", "locked", "node"))
-        heading("Publishing a model and six kernels to a local Hub with 20 ms of latency")
+        heading("Publishing six kernels, a model and a data set to a local Hub")
         demo.publish("tested")
-        show(locked, "add", "--model", MODEL, "--files")
+        show(locked, "add", "--model", MODEL, "--files", "--dataset", PROMPTS)
 
-        heading(f"Starting {ranks} ranks with an empty cache")
-        click.echo(ROW.format("", "API", "files", "seconds", "deep-gemm", "model"))
+        heading(f"Starting {ranks} ranks with an empty cache, 20 ms from the Hub")
+        click.echo(ROW.format("", "API", "files", "seconds", "kernel", "model", "data set"))
         results = demo.run(stock) | demo.run(locked)
 
         heading("The publishers move the branches, and the job starts again")
@@ -103,9 +106,9 @@ def main(ranks: int) -> None:
     if len(results) != 1:
         raise click.ClickException(f"the runs disagree: {results}")
     click.echo(
-        "\nWith the lock, every run loaded the tested code and weights, and gave the same tokens\n"
-        "as the first stock run. The columns are requests to the Hub, and the time from the first\n"
-        "request for the model to the end of the first forward pass."
+        "\nWith the lock, every run loaded the tested code, weights and rows, and gave the same\n"
+        "tokens as the first stock run. The columns are requests to the Hub, the time from the\n"
+        "first request to the end of the first forward pass, and the version that was loaded."
     )
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dev.localhub import faults, samples
+from dev.localhub import data, faults, samples
 from dev.localhub.hub import TOKEN
 from kernel_lock.lock.spec import Spec
 from tests.environments import ROOT
@@ -222,7 +222,14 @@ def test_the_example_lock_is_real_output(box, hub):
     }
     hub.publish("kernels-community/einops@v1", samples.tiny("einops", variants=["torch-cuda"]))
     publish(hub, variants=variants, files={"_relu.so": b"compiled"}, metadata=needs)
-    box.cli("add", RELU)
+    weights = {"model.safetensors": b"weights", "pytorch_model.bin": b"the same as a pickle"}
+    hub.publish("example/model@main", {"config.json": b"{}", **weights}, "model")
+    configs = ({"config_name": name, "data_files": f"{name}.jsonl"} for name in ("en", "fr"))
+    rows = {f"{name}.jsonl": data.json_lines(data.rows(name)) for name in ("en", "fr")}
+    hub.publish("example/texts@main", {"README.md": data.card(*configs), **rows}, "dataset")
+    hub.publish("example/matches@main", data.metric("matches"), "space")
+    box.declare(RELU, extra='models = [{ name = "example/model", files = true, kernels = false }]')
+    box.cli("add", "--dataset", "example/texts", "--config", "en", "--metric", "example/matches")
     assert box.lock.read_text() == (ROOT / "kernels.lock.example").read_text(), box.lock
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,18 +12,19 @@ import zipfile
 import pytest
 import tomli
 
-from dev.localhub import models
+from dev.localhub import data, models
 from kernel_lock.commands.cli.group import SUMMARIES, kernel_lock
 from tests import environments
 from tests.environments import ROOT
+from tests.pages import PROJECT_URL, make_clone, shell_blocks
 from tests.support import CUDA, RELU, loading, publish
 
-README = (ROOT / "README.md").read_text()
-LOCK, RUN, CARRY, SET_UP = re.findall(r"(?s)```sh\n(.*?)```", README)
+INSTALL, LOCK, RUN, CARRY, SET_UP = shell_blocks("README.md")
 JOBS = {
     "hub": """
 from huggingface_hub import hf_hub_download
 print("version", open(hf_hub_download("example/model", "chat_template.jinja")).read())
+print(open(hf_hub_download("example/texts", "train.jsonl", repo_type="dataset")).read())
 """,
     "transformers": """
 from transformers import pipeline
@@ -34,15 +36,7 @@ print("version", int(generate.model.model.norm.weight[0]), generate("hello", do_
 
 @pytest.fixture
 def clone(tmp_path):
-    """Return a repository of this work tree, without what git ignores."""
-    folder = tmp_path / "clone"
-    shutil.copytree(
-        ROOT, folder, ignore=shutil.ignore_patterns(".git", ".venv", ".*cache", "__pycache__")
-    )
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for arguments in (["init"], ["add", "."], ["commit", "-m", "All"]):
-        subprocess.run([*git, *arguments], check=True, capture_output=True)
-    return folder
+    return make_clone(tmp_path / "clone")
 
 
 @pytest.mark.parametrize("library", ["hub", pytest.param("transformers", marks=pytest.mark.full)])
@@ -56,13 +50,15 @@ def test_the_first_screen_works_on_an_empty_node(box, hub, tmp_path, library):
     def publish_version(number):
         publish(hub, mark=f"kernel {number}", variants=["sdk"])
         hub.publish("example/model@main", models.causal_lm(number), "model")
+        rows = data.json_lines(data.rows(f"row {number}"))
+        hub.publish("example/texts@main", {"train.jsonl": rows}, "dataset")
 
     publish_version(1)
     printed = follow(box, LOCK)
     assert printed.startswith("version 1") and printed.endswith("kernel 1\n")
     publish_version(2)
 
-    (sync, run), (bundle, sync_from_bundle) = RUN.splitlines(), CARRY.splitlines()
+    (sync, run, _), (bundle, sync_from_bundle) = RUN.splitlines(), CARRY.splitlines()
     node, air_gapped = box.elsewhere("node"), box.elsewhere("air-gapped")
     follow(node, sync)
     follow(box, bundle)
@@ -76,25 +72,6 @@ def test_each_extra_has_lower_bounds():
     """Without one, pip settles a conflict by installing a release of years ago."""
     extras = tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert [each for needs in extras.values() for each in needs if ">=" not in each] == []
-
-
-@pytest.mark.full
-def test_the_walk_through(box, hub, tmp_path):
-    page = (ROOT / "docs" / "walk-through.md").read_text()
-    lock, run, review, take = re.findall(r"(?s)```sh\n(.*?)```", page)
-    path = environments.path_of_a_copy(tmp_path / "env")
-
-    def follow(lines):
-        return box.start("sh", "-ec", lines, PATH=path).finish().out
-
-    publish(hub)
-    (box.project / "train.py").write_text(loading())
-    follow("git init; git config user.name test; git config user.email test@example.invalid")
-    assert RELU in follow(lock)
-    publish(hub, mark="moved")
-    assert follow(run).endswith("\nfirst\n")
-    assert "+MARK = 'moved'" in follow(review)
-    assert follow(take).startswith("moved\n")
 
 
 @pytest.mark.full
@@ -112,10 +89,10 @@ def test_the_two_commands_in_a_clone(clone):
         return result.stdout
 
     shown = run(demo)
-    locked = re.findall(r"with the lock +(\d+) .* (\w+) +(\w+)\n", shown)
-    assert locked == [("0", "tested", "tested")] * 3
-    stock = re.findall(r"(?m)^stock +\d.* (\w+) +(\w+)$", shown)
-    assert stock == [("tested", "tested"), ("untested", "untested")]
+    locked = re.findall(r"with the lock +(\d+) .* (\w+) +(\w+) +(\w+)\n", shown)
+    assert locked == [("0", "tested", "tested", "tested")] * 3
+    stock = re.findall(r"(?m)^stock +\d.* (\w+) +(\w+) +(\w+)$", shown)
+    assert stock == [("tested",) * 3, ("untested",) * 3]
     assert re.search(r"(?m)^stock +fails", shown)
     assert "1 passed" in run(f"{test} -k test_add_creates_both_files")
 
@@ -123,7 +100,8 @@ def test_the_two_commands_in_a_clone(clone):
 @pytest.mark.full
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_outside_the_checkout_with_its_hook(box, hub, clone, source):
-    requirement = f"git+{clone.as_uri()}"
+    pip, install, requirement = shlex.split(INSTALL.replace(PROJECT_URL, clone.as_uri()))
+    assert (pip, install) == ("pip", "install")
     if source == "wheel":
         build = [sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", box.folder, clone]
         subprocess.run(build, check=True, capture_output=True)
@@ -147,7 +125,7 @@ def test_it_installs_outside_the_checkout_with_its_hook(box, hub, clone, source)
 
 
 def test_the_manual_names_every_option_and_its_links_lead_somewhere():
-    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples" / "README.md"]
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), ROOT / "examples" / "README.md"]
     text = "".join(page.read_text() for page in pages)
     for name in SUMMARIES:
         command = kernel_lock.get_command(None, name)

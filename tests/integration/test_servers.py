@@ -1,20 +1,24 @@
 """The real vLLM and SGLang load the pin, from their arguments to the tensors, with `main` moved.
 
 A server takes seconds to import, so each test gives it a repository for each state of the cache.
+The commands for `MODEL` are those of the guide to serving.
 """
 
 import json
 import os
 import shlex
+import shutil
 import sysconfig
 
 import pytest
 
 from dev.localhub import models
 from tests import cluster, environments
+from tests.integration.test_examples import commit_all, stand_in
 from tests.loopback import only_loopback  # noqa: F401
+from tests.pages import shell_blocks
 from tests.pods import Pod
-from tests.support import JOBS
+from tests.support import JOBS, contents
 
 pytestmark = pytest.mark.full
 
@@ -23,6 +27,8 @@ SHARD = "model-00001-of-00002.safetensors"
 # SGLang's wildcards match these, though it reads none of them.
 SPARES = ("training_args.bin", "metal/model.bin", "original/consolidated.00.pt")
 READ_ONLY = "SGLANG_HF_CACHE_READ_ONLY=1"
+LOCK, SYNC, RUN, SYNC_TO, RUN_STOCK, LLAMA_CPP, UPDATE = shell_blocks("docs/guides/serve.md")
+MODEL = "Qwen/Qwen3-0.6B"
 
 
 @pytest.fixture(scope="module", params=["vllm", "sglang"])
@@ -74,6 +80,21 @@ def line(server, model, *, before="", after=""):
     return f"{before} {'--model' if server == 'vllm' else '--model-path'} {model} {after}"
 
 
+def follow(box, commands):
+    return box.start("sh", "-ec", moved(box, commands)).finish().out
+
+
+def moved(box, text):
+    return text.replace("/srv/locked", str(box.folder / "locked"))
+
+
+def from_guide(box, server, commands):
+    """Return the launcher and the arguments with which the guide starts the server."""
+    (command,) = (each for each in commands.splitlines() if f"{server} serve " in each)
+    before, arguments = moved(box, command).split(f"{server} serve ")
+    return ["env", *shlex.split(before)], f"--model {arguments}" if server == "vllm" else arguments
+
+
 def serve(box, server, lines, *, launcher=("kernel-lock", "run", "--"), python=None, **variables):
     """Start the server with each command line, and insist that each loads the pin, whole."""
     command = [python or environments.with_server(server), JOBS / "serve.py", server, *lines]
@@ -85,19 +106,19 @@ def serve(box, server, lines, *, launcher=("kernel-lock", "run", "--"), python=N
 
 def test_a_server_gets_the_pin_whatever_the_cache_holds(box, hub, server):
     # This volume served an older pin, before `update` and `sync`.
-    updated = "acme/updated"
-    publish(hub, OLDER, updated)
-    lock(box, updated)
-    download(box, updated)
-    download(box, updated, KERNEL_LOCK=box.lock)
-    publish(hub, PINNED, updated)
-    box.cli("update")
-    box.cli("sync")
+    publish(hub, OLDER, MODEL)
+    follow(box, LOCK)
+    commit_all(box)
+    download(box, MODEL)
+    download(box, MODEL, KERNEL_LOCK=box.lock)
+    publish(hub, PINNED, MODEL)
+    assert "changed chat_template.jinja" in follow(box, UPDATE)
+    follow(box, SYNC)
 
     cold = ["acme/cold", "acme/mistral", "acme/mistral-excluded", "acme/spares"]
     crowded, crowded_mistral, edited = "acme/crowded", "acme/crowded-mistral", "acme/edited"
     elsewhere = "acme/elsewhere"
-    names = [updated, *cold, crowded, crowded_mistral, edited, elsewhere]
+    names = [MODEL, *cold, crowded, crowded_mistral, edited, elsewhere]
     publish(hub, OLDER, crowded, crowded_mistral)
     download(box, crowded, crowded_mistral)
     publish(hub, PINNED, *names[1:])
@@ -110,9 +131,10 @@ def test_a_server_gets_the_pin_whatever_the_cache_holds(box, hub, server):
     download(box, elsewhere, HF_HUB_CACHE=box.folder / "downloads")
 
     hub.take_counts()
-    lines = [line(server, name) for name in names if name != elsewhere]
+    launcher, arguments = from_guide(box, server, RUN)
+    lines = [arguments, *(line(server, name) for name in names[1:] if name != elsewhere)]
     lines.append(line(server, elsewhere, after=f"--download-dir {box.folder / 'downloads'}"))
-    serve(box, server, lines)
+    serve(box, server, lines, launcher=launcher)
     assert "api" not in hub.take_counts()
 
     if server == "sglang":
@@ -150,14 +172,31 @@ def test_a_server_without_kernel_lock_reads_what_an_init_container_wrote(box, hu
     pod = Pod(box, "kubernetes-server.yaml")
     names = [pod.main["args"][-1], "acme/mistral", "acme/spares"]
     lock_and_move(box, hub, *names)
+    pod.volumes["files"] = folder = box.folder / "locked"
+    follow(box, SYNC_TO)
+    written = contents(folder, "models/**/*")
+    shutil.rmtree(folder)
     pod.initialize()
+    assert contents(folder, "models/**/*") == written
     hub.take_counts()
 
-    variables = pod.variables(pod.main)
-    folders = [f"{os.path.dirname(variables['HF_HUB_CACHE'])}/models/{name}" for name in names]
-    volume = shlex.quote(str(pod.volumes["files"]))
+    launcher, arguments = from_guide(box, server, RUN_STOCK)
+    assert launcher[1:] == ["=".join(each) for each in pod.variables(pod.main).items()]
+    volume = shlex.quote(str(folder))
     container = cluster.with_mounts(box, "server", f"mount --bind -o ro {volume} {volume}")
     python = environments.copy_of_server(server, box.folder / "image", with_kernel_lock=False)
-    lines = [line(server, model) for model in (*names, *folders)]
-    serve(container, server, lines, launcher=(), python=python, **variables)
+    others = [*names[1:], *(folder / "models" / name for name in names)]
+    lines = [arguments, *(line(server, model) for model in others)]
+    serve(container, server, lines, launcher=launcher, python=python)
     assert not hub.take_counts()
+
+
+def test_a_server_that_is_not_python_is_given_the_locked_file(box, hub):
+    quantizations = {f"Qwen3-0.6B-{name}.gguf": name.encode() for name in ("Q4_K_M", "Q8_0")}
+    hub.publish("unsloth/Qwen3-0.6B-GGUF@main", quantizations, "model")
+    stand_in(box, "llama-server", '[ "$1" = --model ] && cat "$2"')
+    box.variables["PATH"] = f"{box.folder / 'bin'}{os.pathsep}{box.variables['PATH']}"
+    add, *rest = LLAMA_CPP.splitlines()
+    follow(box, add)
+    hub.publish("unsloth/Qwen3-0.6B-GGUF@main", dict.fromkeys(quantizations, b"moved"), "model")
+    assert follow(box, "\n".join(rest)) == "Q8_0"

@@ -11,6 +11,7 @@ import pytest
 
 from tests.environments import ROOT, unless_built
 from tests.integration.test_examples import EXAMPLES, documented_commands
+from tests.pages import PROJECT_URL, make_clone
 from tests.support import GELU, RELU, loading, publish
 
 pytestmark = pytest.mark.full
@@ -34,10 +35,14 @@ def wheels():
     return folder
 
 
+@pytest.fixture(scope="session")
+def url(tmp_path_factory):
+    return make_clone(tmp_path_factory.mktemp("git") / "kernel-lock").as_uri()
+
+
 @pytest.fixture
 def box(box, wheels, tmp_path):
-    """Return a machine with a checkout beside the project, and a uv that takes only `wheels`."""
-    (box.folder / "kernel-lock").symlink_to(ROOT)
+    """Return a machine whose uv takes packages only from `wheels`."""
     settings = box.folder / "uv.toml"
     settings.write_text(f'offline = true\nno-index = true\nfind-links = ["{wheels}"]\n')
     (programs := tmp_path / "bin").mkdir()
@@ -51,8 +56,8 @@ def box(box, wheels, tmp_path):
     return box
 
 
-def test_the_members_of_a_workspace_share_one_lock(box, hub):
-    recipe = (EXAMPLES / "uv-workspace.toml").read_text()
+def test_the_members_of_a_workspace_share_one_lock(box, hub, url):
+    recipe = (EXAMPLES / "uv-workspace.toml").read_text().replace(PROJECT_URL, url)
     box.pyproject.write_text(recipe + ONLY_THIS_MACHINE)
     members = {box.project / "services" / "serve": GELU, box.project / "services" / "train": RELU}
     for folder, spec in members.items():
@@ -70,21 +75,23 @@ def test_the_members_of_a_workspace_share_one_lock(box, hub):
         assert box.start("uv", "run", "main.py", cwd=folder).finish().out == f"{folder.name}\n"
 
 
-def test_a_script_with_inline_metadata_loads_its_pin_from_any_folder(box, hub):
+def test_a_script_with_inline_metadata_loads_its_pin_from_any_folder(box, hub, url):
     spec = "kernels-community/activation@v1"
     script = Path(shutil.copy(EXAMPLES / "uv_script.py", box.project))
-    script.write_text(script.read_text().replace(', "torch"', ""))  # This build needs none.
+    text = script.read_text().replace(PROJECT_URL, url)
+    script.write_text(text.replace(', "torch"', ""))  # This build needs none.
     add, run = documented_commands(script.name)
 
     commit = publish(hub, spec, variants=["sdk"])
-    box.start("sh", "-c", add).finish()
+    box.start("sh", "-c", add.replace(PROJECT_URL, url)).finish()
     publish(hub, spec, "moved", ["sdk"])
     assert box.start("sh", "-c", run).finish().out == f"{spec} {commit}\n"
     hub.stop()
     assert box.start("uv", "run", script, cwd=box.folder).finish().out == f"{spec} {commit}\n"
 
 
-def test_installed_as_the_readme_says_it_outlasts_uv_sync(box):
-    (install,) = re.findall(r"`(uv add .*?)`", (ROOT / "README.md").read_text())
+def test_installed_as_the_readme_says_it_outlasts_uv_sync(box, url):
+    readme = (ROOT / "README.md").read_text().replace(PROJECT_URL, url)
+    (install,) = re.findall(r"`(uv add .*?)`", readme)
     box.pyproject.write_text(f'[project]\nname = "job"\nversion = "1"\n{ONLY_THIS_MACHINE}')
     box.start("sh", "-ec", f"{install}; uv sync; uv run kernel-lock --version").finish()
