@@ -58,6 +58,7 @@ def test_the_first_screen_works_on_an_empty_node(box, hub, tmp_path, library):
     assert printed.startswith("version 1") and printed.endswith("kernel 1\n")
     publish_version(2)
 
+    # The line for pytest is also in the guide to reviewing, whose test runs it.
     (sync, run, _), (bundle, sync_from_bundle) = RUN.splitlines(), CARRY.splitlines()
     node, air_gapped = box.elsewhere("node"), box.elsewhere("air-gapped")
     follow(node, sync)
