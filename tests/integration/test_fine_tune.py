@@ -1,6 +1,9 @@
-"""TRL's own script and lm-eval run unchanged from a bundle, and give stock's results."""
+"""The guide to fine-tuning: TRL and lm-eval run unchanged from a bundle, with stock's results."""
 
 import json
+import os
+import shutil
+import sysconfig
 from importlib.metadata import distribution
 
 import pytest
@@ -8,21 +11,25 @@ import pytest
 from dev.localhub import data, models
 from dev.localhub.layers import layer_kernels
 from tests.loopback import only_loopback  # noqa: F401
+from tests.pages import shell_blocks
 
 pytestmark = pytest.mark.full
 
-MODEL, TEXTS = "acme/tiny", "acme/texts"
-SFT = distribution("trl").locate_file("trl/scripts/sft.py")
+TRAIN, EVALUATE, RECORD, ADD, TARGET, PACK, RUN = shell_blocks("docs/guides/fine-tune.md")
+MODEL, TEXTS = "Qwen/Qwen3-0.6B", "trl-lib/Capybara"
 MMLU = distribution("lm_eval").locate_file("lm_eval/tasks/mmlu/default")
 SUBJECTS = sorted(path.stem.removeprefix("mmlu_") for path in MMLU.glob("mmlu_*.yaml"))
-TRAIN = f"""
-    {SFT} --model_name_or_path {MODEL} --dataset_name {TEXTS} --output_dir trained --use_cpu
-    --max_steps 4 --per_device_train_batch_size 1 --learning_rate 0.1 --logging_steps 1
-""".split()
-EVALUATE = f"""
-    -m lm_eval --model_args pretrained={MODEL},max_length=2048 --tasks mmlu,humaneval --device cpu
-    --gen_kwargs max_gen_toks=2 --confirm_run_unsafe_code --output_path scores
-""".split()
+# What the guide's scripts need besides, for a tiny model on a CPU.
+SCRIPTS = {
+    "train.sh": TRAIN.replace(
+        '"$@"',
+        "--use_cpu --max_steps 4 --per_device_train_batch_size 1 --learning_rate 0.1 "
+        '--logging_steps 1 "$@"',
+    ),
+    "evaluate.sh": EVALUATE.replace(
+        '"$@"', "--model_args max_length=2048 --device cpu --gen_kwargs max_gen_toks=2"
+    ),
+}
 # It has the interface of the real metric, which lm-eval loads as it imports HumanEval.
 CODE_EVAL = """
 import datasets
@@ -70,27 +77,30 @@ def results(box):
     ]
 
 
+def follow(box, commands, **variables):
+    path = f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"
+    for name, text in SCRIPTS.items():
+        (box.project / name).write_text(text)
+    return box.start("sh", "-ec", commands, PATH=path, **variables).finish()
+
+
 def test_a_fine_tune_and_an_evaluation_need_only_the_bundle(box, hub):
     publish(hub, 1)
     for spec, files in layer_kernels().items():
         hub.publish(spec, files)
     box.prelude(LET_GLOO_FINISH)
-    box.spawn("run", "--record", "--files", "--", *box.torchrun_command(2, *TRAIN)).finish()
-    box.cli("add", "--dataset", "cais/mmlu", "--config", "*")
-    box.cli("add", "--dataset", "openai/openai_humaneval", "--metric", "code_eval")
+    follow(box, RECORD + ADD)
     stock, node = box.elsewhere("stock"), box.elsewhere("node")
     for each in (stock, node):
         each.prelude(LET_GLOO_FINISH)
-    stock.torchrun(2, *TRAIN).finish()
-    stock.start(stock.python, *EVALUATE).finish()
+    follow(stock, "sh train.sh; sh evaluate.sh")
     losses, scores = results(stock)
     assert len({*losses}) == 4 and {"humaneval", *(f"mmlu_{s}" for s in SUBJECTS)} <= scores.keys()
     assert len(SUBJECTS) == 57
 
     publish(hub, 2)
-    box.cli("bundle", box.folder / "job.tar")
+    follow(box, PACK, TARGET=follow(node, TARGET).out.strip())
     hub.stop()
-    node.cli("sync", "--from", box.folder / "job.tar")
-    for job in (node.torchrun_command(2, *TRAIN), [node.python, *EVALUATE]):
-        node.spawn("run", "--", *job, HF_HUB_OFFLINE=1).finish()
+    shutil.copy(box.project / "job.tar", node.project)
+    assert "kernel-lock:" not in follow(node, RUN).err
     assert results(node) == (losses, scores)
