@@ -39,6 +39,11 @@ class Demo:
         prompts = data.pushed({"default": {"test": data.rows(mark)}})
         self.hub.publish(f"{PROMPTS}@main", prompts, "dataset")
 
+    def command(self, box: Sandbox, folder: Path) -> list[object]:
+        # The ranks meet in a file. torch's TCP store would ask DNS for loopback's name.
+        meeting = ["--rdzv-conf=store_type=file", f"--rdzv-endpoint={folder / 'torchrun'}"]
+        return box.torchrun_command(self.ranks, *meeting, JOB, MODEL, PROMPTS, folder)
+
     def run(self, box: Sandbox, *, may_fail: bool = False, **variables: object) -> set[str]:
         """Run the job, locked if the machine has a lock, and print its row.
 
@@ -48,14 +53,15 @@ class Demo:
         if box.lock.exists():
             variables["KERNEL_LOCK"] = box.lock
         self.hub.take_counts()
-        job = box.torchrun(self.ranks, JOB, MODEL, PROMPTS, box.folder, **variables)
+        folder = Path(tempfile.mkdtemp(dir=box.folder))
+        job = box.start(
+            *self.command(box, folder), TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, **variables
+        )
         if job.finish(None if may_fail else 0).returncode:
             click.echo(f"{title:<20}fails: it has no model")
             return set()
         counts = self.hub.take_counts()
-        reports = [
-            json.loads((box.folder / f"{rank}.json").read_text()) for rank in range(self.ranks)
-        ]
+        reports = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(self.ranks)]
         seconds = max(report.pop("seconds") for report in reports)
         marks = (
             " and ".join(sorted({report[key] for report in reports}))

@@ -14,7 +14,7 @@ from transformers import Qwen3Config, Qwen3ForCausalLM
 from transformers.integrations import hub_kernels
 from transformers.integrations.finegrained_fp8 import FP8Linear
 
-MODEL, PROMPTS, REPORTS = sys.argv[1:]
+MODEL, PROMPTS, FOLDER = sys.argv[1:]
 
 # The demo stays on this machine. `datasets` would count the download and ask the Hub's viewer,
 # both on other hosts.
@@ -36,7 +36,8 @@ def tiny_fp8_qwen3() -> Qwen3ForCausalLM:
     return model
 
 
-distributed.init_process_group("gloo")
+rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+distributed.init_process_group("gloo", f"file://{FOLDER}/ranks", rank=rank, world_size=ranks)
 distributed.barrier()
 started = time.perf_counter()
 model = tiny_fp8_qwen3()
@@ -61,5 +62,5 @@ report = {
     "kernels": sorted(each.repo_info.repo_id for each in kernels.get_loaded_kernels()),
     "tokens": tokens,
 }
-Path(REPORTS, f"{os.environ['RANK']}.json").write_text(json.dumps(report))
+Path(FOLDER, f"{rank}.json").write_text(json.dumps(report))
 distributed.destroy_process_group()
