@@ -9,9 +9,18 @@ from pathlib import Path
 import click
 
 from dev import tuning
-from dev.benchmark import data, extremes, fetch, first_call, models, network, starts, whole_start
-from dev.benchmark import copies, extremes, first_call, models, network, starts, whole_start
-from dev.benchmark import data, extremes, first_call, growth, models, network, starts, whole_start
+from dev.benchmark import (
+    copies,
+    data,
+    extremes,
+    fetch,
+    first_call,
+    growth,
+    models,
+    network,
+    starts,
+    whole_start,
+)
 from dev.benchmark.measure import Bench
 from dev.benchmark.report import Table, draw_chart
 from dev.localhub import samples

@@ -18,7 +18,6 @@ from kernel_lock.text import short_list
 
 def with_configs(api: Api, pin: DatasetPin) -> DatasetPin:
     """Return the pin with its card's configs. The card comes from the cache, or else the Hub."""
-    from huggingface_hub.repocard import REGEX_YAML_BLOCK  # It brings all of `hf_api`.
 
     place = Repository(pin.spec, api, pin)
     return with_card(pin, place.read(CARD) or b"", place.read(CARD_OVERRIDES) or b"")
