@@ -117,8 +117,9 @@ class Locator:
         if closest(publisher, [_MAIN_PUBLISHER], 0.85):
             names.add(f"{_MAIN_PUBLISHER}/{kernel}")
         likely = closest_repo(name, names)
-        remedy = f"did you mean `{likely}`? If not, {error.remedy}" if likely else error.remedy
-        return NotFoundError(error.cause, remedy)
+        if likely:
+            return NotFoundError(error.cause, f"did you mean `{likely}`? If not, {error.remedy}")
+        return NotFoundError(error.cause, f"{error.remedy}; for a data set, use `--dataset`")
 
 
 def commit_of(pin: Pin) -> Commit:

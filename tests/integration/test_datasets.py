@@ -1,6 +1,7 @@
 """Unchanged code gets the pinned rows. Stock at the pinned commit gives the expected ones."""
 
 import json
+from tempfile import TemporaryDirectory, mkdtemp
 
 import pytest
 import tomllib
@@ -55,7 +56,14 @@ def python(request):
     return environments.with_datasets(request.param)
 
 
-def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, hub):
+@pytest.fixture
+def short_folder():
+    """Yield a folder for sockets, whose paths can have only about 100 bytes."""
+    with TemporaryDirectory() as folder:
+        yield folder
+
+
+def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, hub, short_folder):
     # huggingface_hub 1.33 takes a CDN that has the Hub's host name for the Hub itself.
     box.variables["HF_ENDPOINT"] = hub.url.replace("127.0.0.1", "localhost")
     commit = box.variables["PINNED"] = publish(hub, "first")
@@ -65,7 +73,8 @@ def test_each_way_of_loading_gives_the_pinned_rows_with_no_request(python, box, 
     assert not box.cache.exists()
     reference, node = box.elsewhere("stock"), box.elsewhere("node")
     for each in (box, reference, node):
-        each.python, each.variables["PINNED"] = python, commit
+        each.python = python
+        each.variables |= {"PINNED": commit, "TMPDIR": mkdtemp(dir=short_folder)}
     expected = load(reference, COMMIT=commit)
 
     publish(hub, "moved")

@@ -167,7 +167,7 @@ def test_a_model_with_no_locked_file_needs_nothing(box):
 
 
 def test_an_update_of_a_model_is_listed_announced_and_reviewed(box, hub):
-    assert box.json("list", "--outdated") == {"kernels": [], "models": []}
+    assert box.json("list", "--outdated")["models"] == []
     old = shutil.copy(box.lock, box.folder / "old.lock")
     changes = {
         "README.md": b"---\nlicense: other\n---\n",

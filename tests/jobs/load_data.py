@@ -16,10 +16,10 @@ COMMIT = os.environ.get("COMMIT")
 FOLDER = f"hf://datasets/{NAME}{f'@{COMMIT}' if COMMIT else ''}"
 URL = f"{os.environ['HF_ENDPOINT']}/datasets/{NAME}/resolve/{COMMIT or 'main'}"
 ARCHIVE = f"{FOLDER}/extra/more.zip"
-OTHER_SPLITS = {"verification_mode": "no_checks"}  # Stock 3.6 would expect those of the card.
 SHARD = "en/train-00000-of-00002.parquet"
-# 3.6 holds any `data_files` to the splits of the card's default config.
-OTHER_SPLITS = {"verification_mode": "no_checks"} if datasets.__version__ < "4" else {}
+MAJOR = int(datasets.__version__.partition(".")[0])
+# Before 5, stock holds any `data_files` to the splits of the card's default config.
+OTHER_SPLITS = {"verification_mode": "no_checks"} if MAJOR < 5 else {}
 
 
 def shown(loaded):
@@ -80,6 +80,8 @@ WAYS = {
     "no card": lambda: load_dataset("acme/bare"),
     "zip": lambda: load_dataset("acme/zipped", "second"),
 }
+if MAJOR < 4:
+    del WAYS["in archive"]  # Stock finds no rows there.
 
 if __name__ == "__main__":
     print(json.dumps({way: shown(WAYS[way]()) for way in sys.argv[1:] or WAYS}))

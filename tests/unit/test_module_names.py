@@ -76,20 +76,21 @@ def test_a_recording_starts_a_function_that_exists():
 
 
 def test_each_library_module_has_its_patch():
-    assert all(callable(activation._find_patch(name)) for name in activation._MODEL_PATCHES)
+    assert all(callable(activation._find_patch(name)) for name in activation._FILE_PATCHES)
 
 
 def test_each_routed_function_has_its_answer(monkeypatch):
     routed = []
     monkeypatch.setattr(hub, "_route", lambda _, names, __: routed.extend(names))
-    for name in activation._HUB_PATCHES:
-        activation._find_patch(name)(MagicMock(), lambda: None)
+    for name, patch in activation._HUB_PATCHES.items():
+        if patch.startswith("hub."):
+            activation._find_patch(name)(MagicMock(), lambda *_: None)
     assert "hf_hub_download" in routed
     assert [name for name in routed if not hasattr(hub_downloads, name)] == []
 
 
 def test_the_modules_of_huggingface_hub_that_we_name_exist(guard):
-    names = [*activation._HUB_PATCHES, activation._HUB_SETTINGS, *guard["_MODEL_FUNCTIONS"]]
+    names = [*activation._HUB_PATCHES, activation._HUB_SETTINGS, *guard["_HUB_FUNCTIONS"]]
     assert [name for name in [*names, hub_callers._DOWNLOAD_COMMAND] if not find_spec(name)] == []
 
 
@@ -117,7 +118,7 @@ def test_the_guard_reads_the_variables_that_the_hook_writes(guard, monkeypatch):
     variables = {"HF_HUB_CACHE": job_cache_path("/tmp/kernel-lock-0", "0" * 16, "/shared/hub")}
     monkeypatch.setattr("os.environ", variables)
     started_with.remember({("model", "org/model@main"): "a" * 40})
-    assert guard["_job_locks_models"]()
+    assert guard["_job_locks"]("model") and not guard["_job_locks"]("dataset")
     guard["_leave_job_cache"]()
     assert variables["HF_HUB_CACHE"] == "/shared/hub"
 

@@ -17,7 +17,7 @@ from kernel_lock.text import short_list
     "job", nargs=-1, required=True, type=click.Path(readable=False), metavar="-- COMMAND [ARG]..."
 )
 @click.option("--record", is_flag=True, help="Declare and lock whatever the command asks for.")
-@click.option("--files", is_flag=True, help="With --record: also the files of each model it reads.")
+@click.option("--files", is_flag=True, help="With --record: also models, data sets and metrics.")
 @options.new_lock
 def run_command(job: tuple[str, ...], record: bool, files: bool, lock: str | None) -> None:
     options.only_with("--record", record, "files")

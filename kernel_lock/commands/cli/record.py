@@ -48,8 +48,8 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
     if not project.lock_path.exists():
         relock(project, open_api(), operations.lock, create=True)
     output.note(
-        "a recording locks each model's kernels for any hardware, but sees one machine's path "
-        "through your code. `kernel-lock add --model` and `add --from .` cover other branches."
+        "a recording sees only what this run loads, with each model's kernels for any hardware. "
+        "`kernel-lock add` locks what other runs need."
     )
     if warning := other_enabled_lock(project.lock_path):
         output.warn(warning)
@@ -74,6 +74,8 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
         )
     elif after == before:
         _explain_empty_recording(before)
+    if not (files or after.file_pins):
+        output.note("only kernels were recorded; `--files` adds models, data sets and metrics")
     report_contacts(contacts)
     return status
 

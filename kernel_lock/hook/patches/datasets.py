@@ -27,6 +27,7 @@ from kernel_lock.project import data_files
 from kernel_lock.project.data_entries import Dataset
 from kernel_lock.settings import Settings
 
+_PUBLIC_LOADERS = ("load_dataset", "load_dataset_builder")
 # In place of the splits of a config whose folder the lock doesn't list.
 _UNLISTED = "**/.not-listed"
 
@@ -39,7 +40,7 @@ _step: ContextVar[Literal["format", "configs"] | None] = ContextVar("step", defa
 def patch_datasets(module: ModuleType, current: CurrentAnswers) -> None:
     loads = _Loads(module, current)
     everywhere, patcher = Patcher(sys.modules["datasets"]), Patcher(module)
-    with refusing_if_unknown(module, "get_dataset_builder_class", lambda: current("dataset")):
+    with refusing_if_unknown(module, lambda: current("dataset"), *_PUBLIC_LOADERS):
         everywhere.require("load_dataset", loads.record, "path")
         everywhere.require("load_dataset_builder", loads.record_builder, "path")
         everywhere.require("get_data_patterns", loads.find_splits, "base_path")

@@ -45,7 +45,7 @@ def patch_evaluate(module: ModuleType, current: CurrentAnswers) -> None:
             _loading.reset(token)
 
     patcher = Patcher(module)
-    with refusing_if_unknown(module, "load", lambda: current("space")):
+    with refusing_if_unknown(module, lambda: current("space"), "load"):
         patcher.require("evaluation_module_factory", find_module, "path")
         patcher.require("cached_path", _locked_file, "url_or_filename")
         patcher.require("increase_load_count", _unless_locked)

@@ -94,9 +94,9 @@ class Patcher:
 
 @contextmanager
 def refusing_if_unknown(
-    module: ModuleType, entry: str, answers: Callable[[], "Answers | None"]
+    module: ModuleType, answers: Callable[[], "Answers | None"], *public_functions: str
 ) -> Iterator[None]:
-    """If the block can't patch a library, make its function `entry` refuse what the lock holds."""
+    """If the block can't patch a library, make these functions refuse what the lock holds."""
     try:
         yield
     except UnknownInternalsError as error:
@@ -107,7 +107,8 @@ def refusing_if_unknown(
                 refuse_unknown(held, module.__name__.partition(".")[0], detail)
             return original(**call)
 
-        Patcher(module).wrap(entry, refuse)
+        for name in public_functions:
+            Patcher(module).wrap(name, refuse)
 
 
 def refuse_unknown(answers: "Answers", library: str, detail: str) -> NoReturn:

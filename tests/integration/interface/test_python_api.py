@@ -17,9 +17,11 @@ def test_the_public_names():
         "KernelLockError",
         "LoadedKernel",
         "ModelFileError",
+        "PinRead",
         "activate",
         "diagnose",
         "loaded",
+        "pins_read",
         "sync",
     }
     assert set(kernel_lock.__all__) <= set(dir(kernel_lock))
