@@ -41,7 +41,7 @@ GIT_IDLE_PACKETS = 10_000
 # A large file comes in ranges if one connection, once it has warmed up, is slower than this.
 LARGE_FILE_BYTES = 64 << 20
 FAST_BYTES_PER_SECOND = 150e6
-WARM_UP_SECONDS = 0.5
+WARM_UP_SECONDS = 0.25
 # All the downloads of a process share the connections. A range waits in memory for those before
 # it, so these two bound that memory.
 CONNECTIONS = 28
