@@ -43,7 +43,15 @@ TABLES = {
     "growth-files": growth.models_and_data,
 }
 PARTS = ["whole", "starts", *TABLES]
-WITHOUT_THE_LARGE_KERNEL = {"fetch", "fetch-tls", "models", "data", "large"}
+WITHOUT_THE_LARGE_KERNEL = {
+    "fetch",
+    "fetch-tls",
+    "models",
+    "data",
+    "copies",
+    "large",
+    "growth-files",
+}
 
 
 def measure(bench: Bench, parts: Sequence[str], write: bool) -> Iterator[Table]:

@@ -12,12 +12,15 @@ from dev.localhub.sandbox import Sandbox
 
 _MODEL_BYTES = 4_000_000_000
 _BLOCK_BYTES = 1_000_000
+# In a virtual machine, fresh pages for the page cache can double the time of either copy.
+_RUNS_PER_REPEAT = 3
 
 
 def copies(bench: Bench) -> Table:
     table = Table(
         "`sync --to` from a warm cache on the same disk",
-        ["model", "`cp -rL`", "`sync --to`", "disk space that it takes", "required"],
+        ["model", "`cp -rL`", "`sync --to`", "faster", "disk space that it takes", "required"],
+        note="Each time is the fastest run, and the median is in brackets.",
     )
     for shards in (1, 8, 80):
         box = _warm_cache(bench, shards)
@@ -26,15 +29,15 @@ def copies(bench: Bench) -> Table:
         ours = (sys.executable, "-m", "kernel_lock", "sync", "--to", out)
         runs = [
             (*_measure(box, out, "cp", "-rL", snapshot, out), *_measure(box, out, *ours))
-            for _ in range(bench.repeats)
+            for _ in range(_RUNS_PER_REPEAT * bench.repeats)
         ]
-        cp_seconds, _, seconds, space = map(statistics.median, zip(*runs, strict=True))
+        cp_times, _, times, spaces = zip(*runs, strict=True)
         table.add(
             f"4 GB in {shards} {'shard' if shards == 1 else 'shards'}",
-            duration(cp_seconds),
-            f"{duration(seconds)}: {cp_seconds / seconds:.1f}x the speed",
-            megabytes(max(space, 0)),
-            table.require(seconds <= cp_seconds, "1x"),
+            *(f"{duration(min(t))} ({duration(statistics.median(t))})" for t in (cp_times, times)),
+            f"{min(cp_times) / min(times):.1f}x",
+            megabytes(max(statistics.median(spaces), 0)),
+            table.require(min(times) <= min(cp_times), "1x"),
         )
         shutil.rmtree(box.folder)
     return table
