@@ -5,6 +5,7 @@ a pipe, each number read from it makes that many forks do the work, so that a se
 once for the imports.
 """
 
+import gc
 import json
 import os
 import sys
@@ -16,7 +17,8 @@ from contextlib import contextmanager
 Work = Callable[[], object]
 
 stages: dict[str, float] = {}
-hook_calls: list[float] = []
+hook_calls: list[tuple[float, int]] = []
+"""The seconds that each call of the hook took during imports, and the bytes that it read."""
 
 
 def get_kernel(repo: str, version: str) -> Work:
@@ -123,9 +125,10 @@ def time_the_hook() -> None:
 
     def timed(patch: Callable[[object], None]) -> Callable[[object], None]:
         def run(module: object) -> None:
-            outer, started = len(hook_calls), time.perf_counter()
+            outer, read_before, started = len(hook_calls), bytes_read(), time.perf_counter()
             patch(module)
-            hook_calls[outer:] = [time.perf_counter() - started]  # It includes any inner calls.
+            # This includes any inner calls.
+            hook_calls[outer:] = [(time.perf_counter() - started, bytes_read() - read_before)]
 
         return run
 
@@ -146,7 +149,8 @@ def bytes_read() -> int:
 
 
 def measure(work: Work) -> None:
-    hook_seconds = sum(hook_calls)
+    hook_seconds = sum(seconds for seconds, _ in hook_calls)
+    hook_bytes = sum(size for _, size in hook_calls)
     with open("/proc/self/clear_refs", "w") as counters:
         counters.write("5")  # This forgets the peak so far.
     memory_before, read_before, started = memory("VmRSS"), bytes_read(), time.perf_counter()
@@ -156,7 +160,7 @@ def measure(work: Work) -> None:
         "hook_seconds": hook_seconds,
         "stages": stages,
         "memory": memory("VmHWM") - memory_before,
-        "bytes_read": bytes_read() - read_before,
+        "bytes_read": bytes_read() - read_before + hook_bytes,
     }
     os.write(1, f"{json.dumps(report)}\n".encode())  # In one piece, as forks share the pipe.
 
@@ -193,6 +197,7 @@ if __name__ == "__main__":
     sys.modules["sigstore"] = None
     time_the_hook()
     prepared = globals()[sys.argv[1]](*sys.argv[2:])
+    gc.collect()  # Else a full collection, a quarter second with torch, hits one side by chance.
     if os.environ.get("ONCE"):
         sys.exit(measure(prepared))
     print("ready", flush=True)

@@ -16,8 +16,9 @@ from typing import NamedTuple
 from kernel_lock import limits
 from kernel_lock.errors import KernelLockError, file_errors
 from kernel_lock.hook.run import job_environment, run_as_child
+from kernel_lock.hook.tuning.fetching import fetch_from_bundles
 from kernel_lock.hook.tuning.records import Choice, Record, deep_gemm_folder, read_records
-from kernel_lock.hook.tuning.saved_binaries import SavedBinaries, fetch_from_bundles
+from kernel_lock.hook.tuning.saved_binaries import SavedBinaries
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.conflicts import Side
 from kernel_lock.lock.pins import KernelPin, Lock, build_hashes

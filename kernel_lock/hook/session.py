@@ -210,7 +210,7 @@ class Session:
         """Apply tuning to the verified build at `path`, if the lock has any or `tune` runs."""
         pin = self._cache.verified.get(path)
         if pin and (self.lock.current.has_tuning or TUNE_VARIABLE in os.environ):
-            # It brings the HTTP code, with which it fetches saved binaries.
+            # A lock without tuning shouldn't pay for this import.
             from kernel_lock.hook.tuning.start import apply_tuning
 
             report = partial(self.reporter.event, "untuned", pin.spec, pin.commit, path.name)

@@ -1,18 +1,12 @@
 """The local machine as a target, seen by our Python or by another one."""
 
-import os
-import re
 import shlex
-import shutil
-import subprocess
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
-from kernel_lock import limits
 from kernel_lock.lock.pins import Lock
 from kernel_lock.lock.releases import (
     OLDEST,
@@ -146,23 +140,3 @@ def _accepted_kernels(requirements: list[str]) -> SpecifierSet | None:
         if requirement.name == "kernels":
             return requirement.specifier
     return None
-
-
-def nvcc_compiler() -> str | None:
-    """Return the installed nvcc's release as `nvcc MAJOR.MINOR`, or `None` if there is none."""
-    try:
-        answer = subprocess.run(
-            [_nvcc_path(), "--version"], capture_output=True, timeout=limits.SCRIPT_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    release = re.search(rb"release (\d+\.\d+)", answer.stdout)
-    return release and f"nvcc {release[1].decode()}"
-
-
-def _nvcc_path() -> str:
-    if named := os.environ.get("DG_JIT_NVCC_COMPILER"):
-        return named
-    if home := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
-        return str(Path(home, "bin", "nvcc"))
-    return shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"

@@ -9,7 +9,7 @@ from kernel_lock.lock.pins import Build, KernelPin
 from kernel_lock.lock.selection import Selection
 from kernel_lock.lock.tuning import Setup, summary
 from kernel_lock.needs.interpreter import ScriptError, run_script
-from kernel_lock.needs.machine import nvcc_compiler
+from kernel_lock.needs.nvcc import nvcc_compiler
 from kernel_lock.store.binaries import Binaries, binaries_of
 from kernel_lock.store.cache.cache import Cache
 from kernel_lock.store.cache.layout import Layout

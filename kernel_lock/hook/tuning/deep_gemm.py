@@ -13,7 +13,7 @@ from kernel_lock.errors import file_errors
 from kernel_lock.hook.tuning.tuned_kernel import TunedKernel, gpu_name
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.tuning import Setup
-from kernel_lock.needs.machine import nvcc_compiler
+from kernel_lock.needs.nvcc import nvcc_compiler
 from kernel_lock.text import short_list
 from kernel_lock.util.fs import private_folder, replacing, unique_name
 

@@ -4,21 +4,14 @@ import os
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import NoReturn
 
-from kernel_lock.errors import KernelLockError, UnavailableError
+from kernel_lock.errors import KernelLockError
 from kernel_lock.hook.report import warn_once
 from kernel_lock.lock.blob import Blob
 from kernel_lock.lock.pins import KernelPin
 from kernel_lock.lock.tuning import BinaryList, Setup, Tuning
-from kernel_lock.remote.errors import TransientError
-from kernel_lock.remote.http import RetryBudget
-from kernel_lock.remote.hub import HubClient
 from kernel_lock.store.binaries import Binaries
-from kernel_lock.store.cache.cache import Cache
-from kernel_lock.store.sources import allowed_source, without_hub
 from kernel_lock.util.fs import read_chunks
-from kernel_lock.util.progress import Progress
 
 
 class SavedBinaries:
@@ -84,6 +77,9 @@ class _SavedList:
     def _fetch_once(self) -> None:
         sources, self._untried_sources = self._untried_sources, None
         if sources:
+            # A warm job needs none of the HTTP code that this brings.
+            from kernel_lock.hook.tuning.fetching import fetch_from_bundles
+
             try:
                 fetch_from_bundles(self._binaries, sources)
             except KernelLockError as error:
@@ -95,19 +91,3 @@ def _are_intact(files: Mapping[Path, Blob]) -> bool:
         return all(blob.matches(read_chunks(path)) for path, blob in files.items())
     except OSError:
         return False
-
-
-def fetch_from_bundles(binaries: Binaries, sources: str) -> None:
-    """Fetch or repair the binaries from any bundles in `sources`. The Hub never has them."""
-    client = HubClient(_NoRetries(0, "run `kernel-lock sync` before the job"))
-    if bundles := without_hub(allowed_source(client, sources)):
-        binaries.fetch(Cache(bundles), rehash=True)
-
-
-class _NoRetries(RetryBudget):
-    """A budget of no retries, since compiling is quicker than waiting for a server."""
-
-    def back_off(
-        self, subject: str, failure: TransientError, attempt: int, progress: Progress
-    ) -> NoReturn:
-        raise UnavailableError(f"cannot get {subject}: {failure}", self._remedy)
