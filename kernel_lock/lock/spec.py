@@ -21,8 +21,9 @@ _ALIASES = {"~parquet": "refs/convert/parquet"}  # The Hub's own.
 _HUB = r"(?:https?://[^/]+/|hf://|(?:www\.)?(?:huggingface|hf)\.co/)"
 _PAGE = r"(?:tree|blob|resolve|commits?)/"
 _REF_IN_URL = rf"(?:\.git)?(?:@(?P<at>.+)|/{_PAGE}(?P<ref>[^/]+)(?:/.*)?)?/?"
-_URL = re.compile(rf"(?i){_HUB}(?:kernels/|models/)?(?P<repo>[^/@]+/[^/@]+?){_REF_IN_URL}")
-_DATA_URL = re.compile(
+# Not compiled here, since every rank imports this and few see an address.
+_URL = rf"(?i){_HUB}(?:kernels/|models/)?(?P<repo>[^/@]+/[^/@]+?){_REF_IN_URL}"
+_DATA_URL = (
     rf"(?i){_HUB}?(?P<type>dataset|space)s/(?P<repo>(?:[^/@]+/(?!{_PAGE}))?[^/@]+?)"
     rf"(?:{_REF_IN_URL}|(?P<rest>/.+))"
 )
@@ -179,7 +180,7 @@ def parse_revision(text: str) -> Revision:
 def parse_name(text: str, subject: str = "a kernel spec") -> tuple[str, str | None]:
     """Return the repository and the ref, if there is one, of a spec or a pasted Hub URL."""
     text = text.strip()
-    if text.count("/") > 1 and (url := _URL.fullmatch(re.split(r"[?#]", text)[0])):
+    if text.count("/") > 1 and (url := re.fullmatch(_URL, re.split(r"[?#]", text)[0])):
         repo, ref = url["repo"], url["at"] or url["ref"]
         ref = ref and unquote(ref)
     else:
@@ -213,7 +214,7 @@ def _refuse_bucket(text: str) -> None:
 
 def _without_address(kind: Kind, text: str) -> str:
     """Turn the address of a data set or Space into `name[@ref]`, and leave other text as it is."""
-    url = _DATA_URL.fullmatch(re.split(r"[?#]", text)[0])
+    url = re.fullmatch(_DATA_URL, re.split(r"[?#]", text)[0])
     if url is None:
         return text
     if (actual := KIND_OF_FILES[url["type"].lower()]) is not kind:
@@ -248,7 +249,7 @@ def _clean_ref(repo: str, ref: str) -> str:
 
 
 def _spelling_hint(repo: str) -> str:
-    if url := _DATA_URL.fullmatch(repo):
+    if url := re.fullmatch(_DATA_URL, repo):
         return f"give it with `--{KIND_OF_FILES[url['type'].lower()].value}`"
     if re.fullmatch(_NAME, repo):
         return f"name the publisher too, as in `kernels-community/{repo}`"
