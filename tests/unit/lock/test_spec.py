@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernel_lock.errors import KernelLockError
-from kernel_lock.lock.spec import Spec
+from kernel_lock.lock.spec import Kind, Spec
 from tests.unit.lock.strategies import repos, specs
 from tests.unit.make import refusal
 
@@ -66,3 +66,35 @@ def test_the_spec_that_answers_a_request(revision, version, ref):
 )
 def test_what_is_no_spec_is_explained(text, remedy):
     assert refusal(Spec.parse, text) == (f"`{text}` is not a kernel spec", remedy)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "spec"),
+    [
+        (Kind.DATASET, "https://huggingface.co/datasets/org/name", "org/name@main"),
+        (Kind.DATASET, "https://huggingface.co/datasets/org/name/tree/v2/data", "org/name@v2"),
+        (Kind.DATASET, "https://huggingface.co/datasets/squad/tree/v2", "squad@v2"),
+        (Kind.DATASET, "hf://datasets/org/name@refs%2Fpr%2F3", "org/name@refs/pr/3"),
+        (Kind.DATASET, "org/name@~parquet", "org/name@refs/convert/parquet"),
+        (Kind.METRIC, "https://huggingface.co/spaces/org/name", "org/name@main"),
+        (Kind.METRIC, "accuracy", "evaluate-metric/accuracy@main"),
+    ],
+)
+def test_data_sets_and_metrics_are_named_as_on_the_hub(kind, text, spec):
+    assert str(Spec.of(kind, text)) == spec
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "remedy"),
+    [
+        (Kind.MODEL, "https://huggingface.co/datasets/org/name", "give it with `--dataset`"),
+        (Kind.DATASET, "https://huggingface.co/spaces/org/name", "give it with `--metric`"),
+        (
+            Kind.DATASET,
+            "hf://datasets/org/name/data/train.parquet",
+            "name it as `org/name`, and choose with `--config` or `--data-files`",
+        ),
+    ],
+)
+def test_the_address_of_something_else_is_explained(kind, text, remedy):
+    assert refusal(Spec.of, kind, text)[1] == remedy
