@@ -1,0 +1,1 @@
+../../../../../snapshots/eae038b1f29bbf7523764581abf3e16fcdd7c03d/exact.py

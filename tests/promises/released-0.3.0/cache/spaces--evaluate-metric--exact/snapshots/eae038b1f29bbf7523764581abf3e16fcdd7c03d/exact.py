@@ -1,0 +1,1 @@
+../../blobs/f4fdf40ffb5fdaca4b33ea2f25c9f9a721d9b320

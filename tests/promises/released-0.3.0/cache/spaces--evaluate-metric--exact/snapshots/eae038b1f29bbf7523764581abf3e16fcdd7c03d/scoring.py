@@ -1,0 +1,1 @@
+../../blobs/450beb2278b07395a0c7d3465f5ada0bfa1c550d
