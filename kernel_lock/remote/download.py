@@ -27,6 +27,7 @@ from kernel_lock.remote.sink import WrongBytesError
 from kernel_lock.util.parallel import in_background, read_ahead
 
 _NOT_IMPLEMENTED = 501
+_ANYWHERE = "*"
 _reading_ahead = threading.Lock()  # It takes memory, and gains little beside other downloads.
 
 
@@ -38,7 +39,10 @@ class SpeedUp:
         self._failed_at: set[str] = set()
 
     def may_work(self, *places: str) -> bool:
-        return self._failed_at.isdisjoint(places)
+        return self._failed_at.isdisjoint((_ANYWHERE, *places))
+
+    def give_up_everywhere(self) -> None:
+        self._failed_at.add(_ANYWHERE)
 
     def give_up(self, place: str, reason: Exception) -> None:
         if self.may_work(place):
@@ -277,6 +281,7 @@ def retry_wrong_bytes(client: Client, subject: str, receive: Callable[[], None])
             return receive()
         except WrongBytesError:
             client.recover(subject, TransientError("it arrived damaged"), attempt)
+    PARALLEL_RANGES.give_up_everywhere()  # A cache on the way may answer ranges wrongly.
     return receive()
 
 

@@ -57,6 +57,7 @@ class PlainFolder:
         self._progress = progress
         self._notes = own / "files"
         self._staging = own / "fetching"
+        self._temporaries = self._staging / "temporary"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -65,6 +66,7 @@ class PlainFolder:
         claim = Claim(self.own / "busy", str(self.path), self._progress)
         claim.take()
         try:
+            remove(self._temporaries)  # A writer that was killed may have left large ones.
             with self._progress.with_listener(claim.heartbeat):
                 yield
         finally:
@@ -112,12 +114,12 @@ class PlainFolder:
             remove_empty_folders(folder / "__pycache__", folder)
 
     def fetch(
-        self, cache: Cache, snapshot: Snapshot, files: FileSet, available: Mapping[Blob, Path]
+        self, cache: Cache, snapshot: Snapshot, files: FileSet, earlier: Mapping[str, list[str]]
     ) -> dict[Blob, Path]:
         """Get a set of files onto the folder's disk, and return where each blob lies.
 
         They go through a small cache of the folder's own, so that an interrupted fetch resumes, and
-        the shared cache gets no copy. `available` has verified files of the folder's own.
+        the shared cache gets no copy. `earlier` has the paths that we noted for each blob.
         """
         cached = verified_files(snapshot, files)
         snapshot = replace(snapshot, cache_root=self._staging)
@@ -137,9 +139,10 @@ class PlainFolder:
                 mark_verified(blob)
             return is_copied
 
-        for blob in lacking(available):
-            link_or_copy(available[blob], places[blob])
-            mark_verified(blob)
+        for blob in lacking(places):
+            if path := next(filter(self._can_share, earlier.get(str(blob), [])), None):
+                link_or_copy(self.path / path, places[blob])
+                mark_verified(blob)
         for blob in lacking(cached):  # A clone needs no room, so it comes before that check.
             if not copy(clone, blob):
                 break
@@ -164,8 +167,11 @@ class PlainFolder:
 
     def temporary(self) -> Path:
         """Return a free name on the folder's disk, which `end_fetching` cleans up."""
-        self._staging.mkdir(parents=True, exist_ok=True)
-        return self._staging / unique_name()
+        self._temporaries.mkdir(parents=True, exist_ok=True)
+        return self._temporaries / unique_name()
+
+    def _can_share(self, path: str) -> bool:
+        return not (self.path / path).is_symlink() and self.is_as_we_left_it(path)
 
     def _read(self, path: str) -> Iterator[bytes]:
         for chunk in read_chunks(self.path / path, 1 << 20):

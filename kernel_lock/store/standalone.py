@@ -6,8 +6,10 @@
 Each of those folders, and each build, is put together out of sight, and takes its place whole.
 """
 
+import errno
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_lock.errors import KernelLockError, file_errors
-from kernel_lock.lock.blob import Blob, is_safe_path
+from kernel_lock.lock.blob import is_safe_path
 from kernel_lock.lock.file_sets import FileSet, Snapshot
 from kernel_lock.lock.pins import FilesPin, Lock, Pin
 from kernel_lock.lock.selection import Selection
@@ -36,6 +38,7 @@ from kernel_lock.util.fs import (
     remove_empty_folders,
     replacing,
     set_aside,
+    unique_name,
 )
 
 _OWN = ".kernel-lock"
@@ -49,6 +52,14 @@ class Unit(NamedTuple):
     pin: Pin
     snapshot: Snapshot
     files: FileSet
+
+
+class _Assembled(NamedTuple):
+    """A unit that is ready to take its place."""
+
+    path: Path
+    mtimes: dict[str, int]
+    """Those of its files as they were verified. A hard link can be edited by its other name."""
 
 
 class _Entry(NamedTuple):
@@ -221,7 +232,7 @@ def _outdated_units(folder: PlainFolder, plan: _Plan) -> list[str]:
 
 def _files_in(folder: PlainFolder, place: str) -> Iterator[str]:
     paths = files_below(folder.path / place)
-    kept = (path for path in paths if path.parent.name != "__pycache__")
+    kept = (path for path in paths if not path.match("__pycache__/*.pyc"))
     return (path.relative_to(folder.path).as_posix() for path in kept)
 
 
@@ -234,45 +245,67 @@ def _matches_plan(folder: PlainFolder, plan: _Plan) -> bool:
 
 def _update(folder: PlainFolder, plan: _Plan, cache: Cache) -> None:
     before, wanted = _read_contents(folder), plan.places
+    outdated = _outdated_units(folder, plan)
+    for place in sorted({*outdated, *(before ^ wanted)}):
+        _refuse_other_mount(folder, place)
     _write_contents(folder, before | wanted)
-    ready = _assemble(folder, plan, _outdated_units(folder, plan), cache)
+    ready = _assemble(folder, plan, outdated, cache)
     # A reader of the old commit must meet an error, and never a file of the new one.
     for place in sorted(before - wanted, key=lambda place: "/refs/" not in place):
         _take_out(folder, place)
     for place, new in ready.items():
         _take_out(folder, place)
         (folder.path / place).parent.mkdir(parents=True, exist_ok=True)
-        new.rename(folder.path / place)
+        new.path.rename(folder.path / place)
     for place, target in plan.links.items():
         _point(folder, place, target, is_link=True)
     for place, commit in plan.refs.items():
         _point(folder, place, commit, is_link=False)
     folder.end_fetching()
-    for place, unit in plan.units.items():  # Last, since each hard link changes a file's stamp.
-        for path, blob in unit.files.files.items():
-            folder.note(f"{place}/{path}", unit.snapshot.repo, blob)
+    for place, new in ready.items():  # Last, since each hard link changes a file's stamp.
+        _, snapshot, files = plan.units[place]
+        for path, mtime in _mtimes(folder.path / place, files).items():
+            if mtime == new.mtimes[path]:
+                folder.note(f"{place}/{path}", snapshot.repo, files.files[path])
     _write_contents(folder, wanted)
+
+
+def _refuse_other_mount(folder: PlainFolder, place: str) -> None:
+    """Raise if nothing can be renamed into this place."""
+    path = folder.path / place
+    nearest = next(each for each in (path, *path.parents) if each.is_dir())
+    try:  # Linux compares the mounts, bind mounts too, before it looks for the file.
+        folder.temporary().rename(nearest / unique_name())
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            raise KernelLockError(
+                f"{nearest} is on another mount than {folder.path}, so it can't be replaced whole",
+                "unmount it, or name a folder that lies on one mount",
+            ) from None
 
 
 def _assemble(
     folder: PlainFolder, plan: _Plan, places: Iterable[str], cache: Cache
-) -> dict[str, Path]:
-    """Put each of these units together in a hidden folder, from hard links where it can be."""
-    notes = (note for note in folder.notes() if folder.is_as_we_left_it(note.path))
-    available = {blob: folder.path / note.path for note in notes if (blob := Blob.parse(note.blob))}
+) -> dict[str, _Assembled]:
+    """Put each unit together in a hidden folder. As in a cache, a repository's files are shared."""
+    earlier: dict[str, dict[str, list[str]]] = defaultdict(dict)
+    for note in folder.notes():
+        earlier[note.repo].setdefault(note.blob, []).append(note.path)
     ready = {}
     for place in places:
         _, snapshot, files = plan.units[place]
-        source = OtherCache(snapshot.cache_root, then=cache.source)
-        available |= folder.fetch(
-            Cache(source, progress=cache.progress), snapshot, files, available
-        )
-        ready[place] = folder.temporary()
-        ready[place].mkdir()
+        source = Cache(OtherCache(snapshot.cache_root, then=cache.source), progress=cache.progress)
+        blobs = folder.fetch(source, snapshot, files, earlier[snapshot.repo])
+        (new := folder.temporary()).mkdir()
         for path, blob in files.files.items():
-            (ready[place] / path).parent.mkdir(parents=True, exist_ok=True)
-            link_or_copy(available[blob], ready[place] / path)
+            (new / path).parent.mkdir(parents=True, exist_ok=True)
+            link_or_copy(blobs[blob], new / path)
+        ready[place] = _Assembled(new, _mtimes(new, files))
     return ready
+
+
+def _mtimes(folder: Path, files: FileSet) -> dict[str, int]:
+    return {path: (folder / path).stat().st_mtime_ns for path in files.files}
 
 
 def _take_out(folder: PlainFolder, place: str) -> None:

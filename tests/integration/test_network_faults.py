@@ -156,6 +156,16 @@ def test_a_very_large_file_on_a_slow_link_comes_in_ranges_that_spend_no_quota(bo
     assert counts["file"] == (1 if is_intact else 2) and counts["cdn"] > 8
 
 
+@pytest.mark.full
+def test_a_server_that_spoils_every_range_is_asked_for_the_whole_file(box, hub):
+    content, spoil, slow = LARGE * 24, faults.flipped_byte(), faults.throttled(20e6)
+    publish(hub, files={"large.bin": content})
+    box.cli("add", RELU)
+    hub.fault(lambda reply: spoil(reply) if reply.status == 206 else slow(reply), "cdn")
+    assert "arrived damaged" in box.cli("sync").err
+    assert (box.build() / "large.bin").read_bytes() == content
+
+
 def test_sync_waits_out_a_spent_quota(locked, hub):
     hub.serves_git, hub.quota = False, Quota(resolvers=3, seconds=1)
     assert "the quota is spent (HTTP 429); waiting" in locked.cli("sync").err

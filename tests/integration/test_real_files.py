@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from dev.localhub import faults
 from dev.localhub.hub import TOKEN
 from tests import cluster
 from tests.support import CUDA, HERE, RELU, loading, publish
@@ -253,3 +254,55 @@ def test_sync_to_leaves_no_commit_that_the_lock_has_moved_from(box, hub):
     assert contents(box.project / "out" / "models" / NAME) == OLD
     box.cli(*sync)
     assert not list(box.project.glob("out/hub/kernels--*/*/*"))
+
+
+def test_sync_to_shares_no_file_between_repositories(box, hub):
+    hub.publish("acme/twin@main", OLD, "model")
+    box.cli("add", "--model", "acme/twin", "--only", "config.json")
+    box.cli("sync", "--to", "out")
+    (box.project / "out/models/acme/twin/config.json").write_text("mine")
+    assert contents(box.project / "out/models" / NAME) == OLD
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_an_edit_while_sync_to_downloads_is_found_and_kept(box, hub, is_rebuilt):
+    out = box.project / "out"
+    files = {**OLD, "more.txt": b"more"} if is_rebuilt else OLD
+    box.cli("sync", "--to", out)
+    move_to(box, hub, files)
+    hub.publish("zeta/late@main", {"model.safetensors": b"z" * 3000}, "model")
+    box.cli("add", "--model", "zeta/late", "--only", "model.safetensors")
+    hub.fault(stall := faults.Stall(1000), "cdn")
+    sync = box.spawn("sync", "--to", out)
+    assert stall.reached.wait(60)
+    (edited := out / "models" / NAME / "config.json").write_text("!")
+    os.utime(edited, (1, 1))  # As if the download went on for long.
+    stall.released.set()
+    sync.finish()
+    box.cli("sync", "--to", out)
+    assert contents(out / "models" / NAME) == files and {*kept(out)} == {b"!"}
+
+
+def test_sync_to_replaces_a_link_by_a_real_file_and_keeps_all_but_bytecode(box, hub):
+    model = box.project / "out/models" / NAME
+    box.cli("sync", "--to", "out")
+    weights = (model / "model.safetensors").rename(box.project / "weights")
+    (model / "model.safetensors").symlink_to(os.path.relpath(weights, model))
+    (model / "__pycache__").mkdir()
+    (model / "__pycache__/part.cpython-311.pyc").write_text("compiled")
+    (model / "__pycache__/notes.txt").write_text("mine")
+    move_to(box, hub, NEW)
+    box.cli("sync", "--to", "out")
+    assert contents(model) == NEW and kept(box.project / "out") == [b"mine"]
+    assert not weights.samefile(model / "model.safetensors")
+
+
+def test_sync_to_refuses_a_mount_inside_its_folder_before_it_changes_anything(box, hub):
+    models = box.project / "out/models"
+    mounted = cluster.with_mounts(box, "mounted", f"mount --bind {models} {models}")
+    box.cli("sync", "--to", "out")
+    move_to(box, hub, NEW)
+    before = sorted(box.project.glob("out/[hm]*/**/*"))
+    assert "is on another mount" in mounted.refused("sync", "--to", "out")
+    assert sorted(box.project.glob("out/[hm]*/**/*")) == before and contents(models / NAME) == OLD

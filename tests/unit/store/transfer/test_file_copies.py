@@ -66,3 +66,10 @@ def test_nor_is_one_that_changes_while_it_is_copied(copy, cached, monkeypatch):
 
     monkeypatch.setattr(plain_folder, "clone", meddle)
     assert copy(FakeSource(BUILDS)).read_bytes() == b"locked"
+
+
+def test_the_next_writer_frees_the_room_of_a_copy_that_was_killed(tmp_path):
+    folder = PlainFolder(tmp_path, tmp_path / ".own", Progress())
+    (left := folder.temporary()).write_bytes(b"half a copy")
+    with folder.claimed():
+        assert not left.exists()
