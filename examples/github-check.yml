@@ -1,5 +1,5 @@
 # Copy to .github/workflows/. The checks need no GPU, no token and no Hub.
-name: Check kernels
+name: Check the lock
 
 on:
   pull_request:

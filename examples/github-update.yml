@@ -1,6 +1,6 @@
 # Copy to .github/workflows/, and allow Actions to create pull requests in the repository's
 # settings. It keeps one pull request open, and overwrites that branch on each run.
-name: Update kernels
+name: Update the lock
 
 on:
   schedule:
@@ -37,7 +37,7 @@ jobs:
           git diff --quiet && exit 0
           git switch --force-create update-kernels
           git -c user.name="Kernel updates" -c user.email=kernel-updates@example.com \
-            commit --all --message "Update kernels"
+            commit --all --message "Update the lock"
           git push --force origin update-kernels
 
           body="$RUNNER_TEMP/changes.md"
@@ -46,5 +46,5 @@ jobs:
           if [ -n "$number" ]; then
             gh pr edit "$number" --body-file "$body"
           else
-            gh pr create --head update-kernels --title "Update kernels" --body-file "$body"
+            gh pr create --head update-kernels --title "Update the lock" --body-file "$body"
           fi

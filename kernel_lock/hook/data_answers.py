@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import NoReturn, cast
 
 from kernel_lock.errors import KernelLockError
@@ -13,6 +14,9 @@ from kernel_lock.project import data_files
 from kernel_lock.project.data_entries import Dataset
 from kernel_lock.settings import Settings
 from kernel_lock.text import short_list
+
+LOADING: ContextVar[Dataset | None] = ContextVar("loading", default=None)
+"""What the `load_dataset` at work was asked for, so that a hint can name all of it."""
 
 
 class DatasetAnswers(Answers):
@@ -90,8 +94,11 @@ class DatasetAnswers(Answers):
         return self._lock.recorder.record_dataset(spec, (), globs, streaming=False)
 
     def _how_to_lock(self, spec: Spec, paths: Sequence[str]) -> str:
-        paths = [path for path in paths if path not in data_files.DESCRIPTIONS]
-        return self._how_to_add(spec, *_data_files_options([*map(glob.escape, paths)]))
+        globs = [glob.escape(path) for path in paths if path not in data_files.DESCRIPTIONS]
+        loading = LOADING.get()
+        asked = loading if loading and loading.spec == spec else Dataset.of(spec, None, globs)
+        configs = (word for name in asked.configs or () for word in ("--config", name))
+        return self._how_to_add(spec, *configs, *_data_files_options(asked.data_files))
 
     def _how_to_carry(self, pin: FilesPin, paths: Sequence[str]) -> str:
         assert isinstance(pin, DatasetPin)

@@ -99,15 +99,18 @@ def test_what_is_not_locked_is_refused_though_the_cache_has_its_rows(notes):
     notes.cli("sync")
     code = f"""
         import datasets
-        for arguments in [("acme/bare",), ({NAME!r}, "fr"), ("buckets/acme/box",)]:
+        unlocked = [("acme/bare",), ("acme/bare", "de"), ("acme/bare", None, "de", "*.csv")]
+        for arguments in [*unlocked, ({NAME!r}, "fr"), ("buckets/acme/box",)]:
             try:
                 datasets.load_dataset(*arguments)
             except BaseException as error:
                 print(type(error).__name__, str(error).replace("\\n", " "))
     """
-    unlocked, uncarried, bucket = notes.job(code, HF_HUB_OFFLINE=1).out.splitlines()
+    unlocked, config, files, uncarried, bucket = notes.job(code, HF_HUB_OFFLINE=1).out.splitlines()
     assert unlocked.startswith("KernelLockError the data set acme/bare@main is not in")
     assert "`kernel-lock add --dataset acme/bare`" in unlocked
+    assert "`kernel-lock add --dataset acme/bare --config de`" in config
+    assert "`kernel-lock add --dataset acme/bare --data-files 'de/*.csv'`" in files
     assert uncarried.startswith("ModelFileError")
     assert f"`kernel-lock add --dataset {NAME} --config fr`" in uncarried
     assert "acme/box is a bucket" in bucket

@@ -196,8 +196,10 @@ def test_the_hint_where_there_is_no_project_starts_one(box, hub):
 
 
 def test_a_recording_that_saw_no_request_says_so(box, hub):
-    said = box.cli("run", "--record", "sh", "-c", "exit 3", status=3).err
+    said = box.cli("run", "--record", "true").err
     assert "warning: recorded nothing" in said and "only on a GPU" in said
+    said = box.cli("run", "--record", "sh", "-c", "exit 3", status=3).err
+    assert "failed with status 3" in said.splitlines()[-1] and "GPU" not in said
 
 
 def test_a_recording_passes_signals_on_to_its_job(box):

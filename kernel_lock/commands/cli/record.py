@@ -72,11 +72,16 @@ def record_job(job: Sequence[str], location: str | None, *, files: bool) -> int:
             f"take {output.short(notes)} to a "
             f"machine that reaches it, and run `{command('add', '--from', output.short(notes))}`"
         )
-    elif after == before:
+    elif after == before and not status:
         _explain_empty_recording(before)
     if not (files or after.file_pins):
         output.note("only kernels were recorded; `--files` adds models, data sets and metrics")
     report_contacts(contacts)
+    if status:
+        output.warn(
+            f"the command failed with status {status}, so the lock may lack what it would have "
+            "loaded; mend the command, and record it again"
+        )
     return status
 
 

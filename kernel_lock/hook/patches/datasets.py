@@ -16,7 +16,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Literal, cast
 
-from kernel_lock.hook.data_answers import DatasetAnswers
+from kernel_lock.hook.data_answers import LOADING, DatasetAnswers
 from kernel_lock.hook.patches.dataset_builders import patch_builder
 from kernel_lock.hook.patches.hub_addresses import Address, patterns_in
 from kernel_lock.hook.patches.hub_callers import CurrentAnswers, answers_for
@@ -69,23 +69,27 @@ class _Loads:
     def record_builder(self, original: Original, call: Arguments) -> Any:
         """Record a builder's data as streamed. If it downloads, that is recorded in turn."""
         self._record(call, streaming=True)
-        return original(**call)
+        with _setting(LOADING, self._asked_by_name(call, streaming=False)):
+            return original(**call)
+
+    def _asked_by_name(self, call: Arguments, *, streaming: bool) -> Dataset | None:
+        """Return the data that a load asks of the repository that it names, if it names one."""
+        if not (self._current("dataset") and (name := self._name_on_the_hub(call["path"]))):
+            return None
+        globs = _globs(call)
+        configs = [] if globs else [glob.escape(call["name"])] if call.get("name") else None
+        relative = [each for each in globs if not Address.parse(each)]
+        spec = Spec.of_download(Kind.DATASET, name, _revision(call))
+        return Dataset.of(spec, configs, relative, streaming)
 
     def _record(self, call: Arguments, *, streaming: bool) -> None:
         """Tell a recording the config and the globs, which later steps no longer show."""
         if not (self._current("dataset") and Settings.from_environment().record):
             return
-        folder = str(call.get("data_dir") or "")
-        patterns = [*patterns_in(call.get("data_files"))] or (["**"] if folder else [])
-        # A folder takes the place of the config's files. Beside `data_files`, it is their base.
-        globs = [each if "://" in each else posixpath.join(folder, each) for each in patterns]
-        if name := self._name_on_the_hub(call["path"]):
-            configs = [] if globs else [glob.escape(call["name"])] if call.get("name") else None
-            relative = [each for each in globs if not Address.parse(each)]
-            if answers := self._answers(name):
-                spec = Spec.of_download(Kind.DATASET, name, _revision(call))
-                answers.record(Dataset.of(spec, configs, relative, streaming))
-        for address in filter(None, map(Address.parse, globs)):
+        asked = self._asked_by_name(call, streaming=streaming)
+        if asked and (answers := self._answers(asked.spec.repo)):
+            answers.record(asked)
+        for address in filter(None, map(Address.parse, _globs(call))):
             if address.repo_type == "dataset" and (answers := self._answers(address.name)):
                 spec = Spec.of_download(Kind.DATASET, address.name, address.revision)
                 answers.record(Dataset.of(spec, [], [address.path], streaming))
@@ -190,6 +194,13 @@ def _setting(variable: ContextVar[Any], value: object) -> Iterator[None]:
         yield
     finally:
         variable.reset(token)
+
+
+def _globs(call: Arguments) -> list[str]:
+    folder = str(call.get("data_dir") or "")
+    patterns = [*patterns_in(call.get("data_files"))] or (["**"] if folder else [])
+    # A folder takes the place of the config's files. Beside `data_files`, it is their base.
+    return [each if "://" in each else posixpath.join(folder, each) for each in patterns]
 
 
 def _revision(call: Arguments) -> str | None:

@@ -79,6 +79,11 @@ def _account_for(draft: Draft, answer: Answer) -> Draft:
             further_remedy = "unless transformers loads that file, give it to `--include` instead"
         elif isinstance(entry, Model) and dict(entry.options).get("use-kernels") is not False:
             further_remedy = "if the job doesn't pass `use_kernels=True`, add `--no-use-kernels`"
+        elif isinstance(entry, Model):
+            further_remedy = (
+                "if the job needs none of them, as in vLLM, declare the model in pyproject.toml "
+                "with `kernels = false`, and run `kernel-lock lock`"
+            )
         raise KernelLockError(
             f"none of the kernels of {entry.name} could be locked, such as {spec}: "
             f"{draft.outcome.skipped.get(str(spec))}",
