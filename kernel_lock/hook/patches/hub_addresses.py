@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -51,6 +51,6 @@ def patterns_in(files: Any) -> Iterator[str]:
         yield from patterns_in(
             files["path"] if files.keys() == {"split", "path"} else files.values()
         )
-    else:
-        for each in files or ():
+    elif isinstance(files, Collection):  # An iterator must reach the library unspent.
+        for each in files:
             yield from patterns_in(each)
