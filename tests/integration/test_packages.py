@@ -21,10 +21,10 @@ def install(box, tmp_path):
 
     def install(code, entry_points=""):
         files = {
-            "trainer/__init__.py": f"raise SystemExit('imported')\n{code}",
-            "trainer-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: trainer\nVersion: 1.0\n",
-            "trainer-1.0.dist-info/RECORD": "trainer/__init__.py,,\n",
-            "trainer-1.0.dist-info/entry_points.txt": entry_points,
+            "tutor/__init__.py": f"raise SystemExit('imported')\n{code}",
+            "tutor-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: tutor\nVersion: 1.0\n",
+            "tutor-1.0.dist-info/RECORD": "tutor/__init__.py,,\n",
+            "tutor-1.0.dist-info/entry_points.txt": entry_points,
         }
         for name, text in files.items():
             (site / name).parent.mkdir(parents=True, exist_ok=True)
@@ -39,20 +39,20 @@ def test_an_installed_package_is_followed_through_an_upgrade(box, hub, install):
         publish(hub, spec)
     relu = CALL.format("relu", 1)
     install(relu + CALL.format("flash-attn3", 1) + "get_kernel(name, version=1)")
-    added = box.cli("add", "--from", "Trainer")
-    assert "Skipped trainer/__init__.py:6: its repository is known only at run time" in added.err
+    added = box.cli("add", "--from", "Tutor")
+    assert "Skipped tutor/__init__.py:6: its repository is known only at run time" in added.err
     assert box.commits().keys() == {FLASH_1, RELU}
     box.cli("check")  # Although transformers asks for v2.
 
     pin = box.pin()
     publish(hub, mark="moved")
     install(relu + CALL.format("flash-attn3", 2))
-    assert f"trainer now asks for {FLASH_2}" in box.cli("check", status=1, HF_HUB_OFFLINE=1).out
+    assert f"tutor now asks for {FLASH_2}" in box.cli("check", status=1, HF_HUB_OFFLINE=1).out
     box.cli("lock")
     assert box.commits().keys() == {FLASH_2, RELU} and box.pin() == pin
 
     del box.variables["PYTHONPATH"]
-    assert "trainer keeps its locked kernels: trainer is not installed" in box.cli("update").err
+    assert "tutor keeps its locked kernels: tutor is not installed" in box.cli("update").err
     assert box.commits().keys() == {FLASH_2, RELU} and box.pin() != pin
 
 
@@ -103,7 +103,7 @@ def test_what_is_not_installed_is_refused(box):
 def test_a_package_s_kernel_is_no_gap_on_hardware_that_it_is_not_built_for(box, hub, install):
     publish(hub, variants=[ROCM])
     install(CALL.format("relu", 1))
-    box.cli("add", "--from", "trainer")
+    box.cli("add", "--from", "tutor")
     box.cli("sync", "--strict", "--target", CUDA)
     assert "built only for other hardware" in box.cli("check", "--target", CUDA).out
     box.cli("check", "--target", ROCM.replace("torch29", "torch210"), status=1)
@@ -157,7 +157,7 @@ def test_a_merge_conflict_keeps_what_was_worked_out(box, hub, install):
     for spec in (RELU, GELU, FLASH_1):
         publish(hub, spec)
     install(CALL.format("relu", 1))
-    box.cli("add", "--from", "trainer")
+    box.cli("add", "--from", "tutor")
     del box.variables["PYTHONPATH"]
     for name, spec in (("ours", GELU), ("theirs", FLASH_1)):
         box.elsewhere(name).cli("add", spec, "--when", "cuda")
@@ -165,7 +165,7 @@ def test_a_merge_conflict_keeps_what_was_worked_out(box, hub, install):
     merged = box.start("git", "merge-file", "-p", "--diff3", sides[0], box.lock, sides[1])
     box.lock.write_text(merged.finish(None).out)
     assert "<<<<<<<" in box.lock.read_text()
-    box.declare(GELU, FLASH_1, extra='packages = ["trainer"]')
+    box.declare(GELU, FLASH_1, extra='packages = ["tutor"]')
     box.cli("lock")
     assert box.commits().keys() == {RELU, GELU, FLASH_1}
 
