@@ -26,7 +26,8 @@ def test_the_project_s_own_request_is_not_held_against_transformers(box, hub):
     spec = "kernels-community/flash-attn3@v1"
     publish(hub, spec)
     said = record(box, loading(spec)).err
-    assert f"Added {spec}" in said and "one machine's path" in said and "add --model" in said
+    assert f"Added {spec}" in said
+    assert "sees only what this run loads" in said and "`kernel-lock add` locks" in said
     assert f'{{ spec = "{spec}", asked-by = "project" }}' in box.pyproject.read_text()
     box.cli("check")
 
